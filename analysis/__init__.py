@@ -1,0 +1,1 @@
+"""Statistics on arrays and frames, one module per result; figures and the report."""

@@ -1,0 +1,1 @@
+"""Entities, prompts, the model engine, the Ray actor pool and the store."""

@@ -1,0 +1,1 @@
+"""The study schema, the planner, the experiments and the command line."""

@@ -1,0 +1,1 @@
+"""Rubrics, providers, rate limiting and the judge pool."""
