@@ -58,6 +58,8 @@ def _feed(state: Any, value: Any) -> None:
     elif hasattr(value, "to_numpy"):  # a pandas frame or series; its index is no part of its content
         columns = value.items() if value.ndim == 2 else [(None, value)]
         _feed(state, [(name, column.to_numpy(dtype=object, na_value=None)) for name, column in columns])
+    elif callable(value) and "<" not in value.__qualname__:  # a module-level function or class, by its name
+        _feed_bytes(state, b"f", f"{value.__module__}.{value.__qualname__}".encode())
     else:
         raise TypeError(f"cannot derive a key from a {type(value).__name__}")
 

@@ -14,6 +14,10 @@ class Checkpoint:
     """The hub commit, or the hash of a folder's content."""
     local: bool = False
 
+    @property
+    def content_key(self) -> str:
+        return self.revision
+
 
 @dataclass(frozen=True)
 class ModelPin:

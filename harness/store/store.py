@@ -1,0 +1,95 @@
+"""The tables of a run folder. What is done is read from the shards themselves; there is no ledger."""
+
+import logging
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from familiar.harness.store.folder import Folder
+from familiar.harness.store.records import Location, Records
+from familiar.harness.store.shards import DamagedShardError, Shard, read_shard
+
+log = logging.getLogger(__name__)
+
+_SHARD_NAME = re.compile(r"(?P<order>\d{20})-[0-9a-f]+-(?P<size>\d+)\.parquet")
+
+
+class Store:
+    """Shards live at `store/<table>/<order>-<random>-<size>.parquet` and are never changed.
+
+    Where a key occurs twice, the shard whose name sorts first wins, so a later copy never replaces a value that
+    other items were computed from.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.damaged: set[str] = set()
+        """The shards found unreadable so far. Their items count as missing."""
+        self._indexes: dict[str, dict[str, Location]] = {}
+        self._last_order = 0
+        self._lock = threading.RLock()
+
+    def index(self, table: str) -> dict[str, Location]:
+        """Where each finished item of a table is, by key."""
+        with self._lock:
+            if table not in self._indexes:
+                self._indexes[table] = self._scan(table)
+            return self._indexes[table]
+
+    def records(self, table: str, keys: Iterable[str]) -> Records:
+        index = self.index(table)
+        return Records(self.folder, [index.get(key) for key in keys])
+
+    def write(self, table: str, shard: Shard) -> None:
+        with self._lock:
+            index = self.index(table)
+            # The order outruns every shard already seen, even if this machine's clock is behind their writer's.
+            self._last_order = max(time.time_ns(), self._last_order + 1)
+            name = f"store/{table}/{self._last_order:020}-{uuid.uuid4().hex[:8]}-{len(shard.data)}.parquet"
+        self.folder.write(name, shard.data)
+        with self._lock:
+            _add(index, name, shard.keys, shard.digests)
+
+    def discard(self, shard: str) -> None:
+        """Move a damaged shard to `damaged/`, so that its items are computed again."""
+        if self.folder.exists(shard):
+            self.folder.write("damaged/" + shard.removeprefix("store/"), self.folder.read(shard))
+            self.folder.delete(shard)
+        with self._lock:
+            self.damaged.discard(shard)
+            self._indexes.pop(shard.removeprefix("store/").rpartition("/")[0], None)
+
+    def _scan(self, table: str) -> dict[str, Location]:
+        intact = []
+        for name, size in self.folder.sizes(f"store/{table}").items():
+            if parts := _SHARD_NAME.fullmatch(name):
+                self._last_order = max(self._last_order, int(parts["order"]))
+                if size == int(parts["size"]):
+                    intact.append(f"store/{table}/{name}")
+                else:
+                    self._note_damage(f"store/{table}/{name}")
+        index: dict[str, Location] = {}
+        with ThreadPoolExecutor(16) as threads:  # on an object store, each footer is a round trip
+            for name, (keys, digests) in zip(intact, threads.map(self._read_keys, intact), strict=True):
+                _add(index, name, keys, digests)
+        return index
+
+    def _read_keys(self, name: str) -> tuple[list[str], list[str]]:
+        try:
+            table = read_shard(self.folder, name, ["key", "digest"])
+        except (DamagedShardError, KeyError):
+            self._note_damage(name)
+            return [], []
+        return table["key"].to_pylist(), table["digest"].to_pylist()
+
+    def _note_damage(self, name: str) -> None:
+        log.warning("%s is damaged; its items count as missing.", name)
+        self.damaged.add(name)
+
+
+def _add(index: dict[str, Location], shard: str, keys: list[str], digests: list[str]) -> None:
+    for row, (key, value) in enumerate(zip(keys, digests, strict=True)):
+        index.setdefault(key, Location(shard, row, value))

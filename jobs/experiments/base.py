@@ -1,0 +1,52 @@
+"""What it takes to be an experiment."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from familiar.harness.pins import ModelPin
+from familiar.harness.settings import Settings, Several
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from familiar.jobs.context import Context
+    from familiar.jobs.study import Study
+
+Tables = dict[str, "pd.DataFrame"]
+
+Result = dict[str, Any]
+"""What an experiment found for one model. A frame becomes `results/<name>.parquet` and `.csv`, with a `model` column
+added and joined to the other models' rows. Bytes become the file `results/<model>/<name>`."""
+
+
+class Scope(Settings):
+    """The settings that every experiment has: the part of the study that it runs on."""
+
+    models: Several[str] | None = None
+    """Model names; all by default."""
+    prompts: Several[str] | None = None
+    """Prompt names, the main one first; all by default."""
+    domains: Several[str] | None = None
+    """Domains of the entity table; all by default."""
+
+    @property
+    def needs_entities(self) -> bool:
+        """False where the experiment has been given questions of its own."""
+        return True
+
+
+@dataclass(frozen=True)
+class Experiment:
+    measure: Callable[["Context", ModelPin], Awaitable[Result]]
+    """Asks the context for items, step by step, and hands them to analysis. Runs once for each model."""
+    section: Callable[[Tables], Any]
+    """Builds its section of the report from its tables."""
+    check: Callable[["Context"], None] | None = None
+    """Raises UserError, before any model loads, if the study cannot support the experiment."""
+    combine: Callable[["Context", Tables], Awaitable[Tables]] | None = None
+    """Further tables, from the tables of all models."""
+    inputs: Callable[["Study"], Mapping[str, "pd.DataFrame"]] | None = None
+    """Reads the user's other files. The manifest keeps the frames, which come back as `context.inputs`."""
+    gates: Callable[..., Awaitable[Any]] | None = None
+    """Further detectors for the gate comparison."""
