@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class NonFiniteError(Exception):
     """A model produced NaN or infinity. The message names the row and the layer."""
+
+
+class Incomplete(Exception):
+    """Items that an experiment needs are not in the store, and this invocation will not put them there."""

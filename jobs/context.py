@@ -4,23 +4,21 @@ Every `await` here returns once the items are in the store. Where they cannot be
 it raises Incomplete, which ends the experiment for that model. Experiments therefore need no case for resuming.
 """
 
-import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
+from familiar.harness.errors import Incomplete
 from familiar.harness.items import Item, model_item
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Capture, Prompt, Row
 from familiar.harness.store import Records
 from familiar.harness.tasks import task_item
 from familiar.jobs.manifest import Manifest
-from familiar.jobs.planner import Incomplete, Planner
-
-T = TypeVar("T")
+from familiar.jobs.planner import Planner
 
 
 class Context:
@@ -126,12 +124,3 @@ class Context:
         for item in items:
             self.named.setdefault(item.stage, set()).add(item.key)
         return items
-
-
-async def together(*steps: Awaitable[T]) -> list[T]:
-    """Await steps side by side. Each gets as far as it can before the first error among them is raised."""
-    results = await asyncio.gather(*steps, return_exceptions=True)
-    errors = [result for result in results if isinstance(result, BaseException)]
-    if errors:
-        raise min(errors, key=lambda error: isinstance(error, Incomplete))
-    return results  # type: ignore[return-value]

@@ -1,9 +1,11 @@
 """What it takes to be an experiment."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from familiar.harness.errors import Incomplete
 from familiar.harness.pins import ModelPin
 from familiar.harness.settings import Settings, Several
 
@@ -50,3 +52,12 @@ class Experiment:
     """Reads the user's other files. The manifest keeps the frames, which come back as `context.inputs`."""
     gates: Callable[..., Awaitable[Any]] | None = None
     """Further detectors for the gate comparison."""
+
+
+async def together(*steps: Awaitable[Any]) -> list[Any]:
+    """Await steps side by side. Each gets as far as it can before the first error among them is raised."""
+    results = await asyncio.gather(*steps, return_exceptions=True)
+    errors = [result for result in results if isinstance(result, BaseException)]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, Incomplete))
+    return results
