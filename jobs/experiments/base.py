@@ -1,7 +1,7 @@
 """What it takes to be an experiment."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,10 @@ from familiar.harness.pins import ModelPin
 from familiar.harness.settings import Settings, Several
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
+    from familiar.harness.store import Records
     from familiar.jobs.context import Context
     from familiar.jobs.study import Study
 
@@ -39,6 +41,19 @@ class Scope(Settings):
 
 
 @dataclass(frozen=True)
+class Detector:
+    """One gate's scores in the gate comparison."""
+
+    risk: "np.ndarray | Mapping[str, np.ndarray]"
+    """One value for each evaluation row: higher is riskier, NaN is no score. A gate that is trained for each target
+    gives them by target."""
+    reads: Sequence["Records"] = ()
+    """The model's records of the evaluation rows that the scores need. Their seconds and tokens are the gate's cost."""
+    judge_calls: float = 0
+    """For each query."""
+
+
+@dataclass(frozen=True)
 class Experiment:
     measure: Callable[["Context", ModelPin], Awaitable[Result]]
     """Asks the context for items, step by step, and hands them to analysis. Runs once for each model."""
@@ -50,8 +65,13 @@ class Experiment:
     """Further tables, from the tables of all models."""
     inputs: Callable[["Study"], Mapping[str, "pd.DataFrame"]] | None = None
     """Reads the user's other files. The manifest keeps the frames, which come back as `context.inputs`."""
-    gates: Callable[..., Awaitable[Any]] | None = None
-    """Further detectors for the gate comparison."""
+    gates: Callable[["Context", ModelPin, "pd.DataFrame", "pd.DataFrame"], Awaitable[dict[str, Detector]]] | None = None
+    """Further detectors for the gate comparison, by name: `await gates(context, model, train, evaluation)`.
+
+    Both frames are rows of the entity table with a boolean `fabricated` column, and they share no name. Choose, orient
+    and fit on `train` (familiar and fabricated names) alone, and score `evaluation`. The context is the gating
+    experiment's, so `context.capture` reuses its passes; `context.of(name)` gives this experiment's own.
+    """
 
 
 async def together(*steps: Awaitable[Any]) -> list[Any]:
