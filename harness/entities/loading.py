@@ -1,0 +1,204 @@
+"""From users' tables to the one frame of entities that a study works on."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from familiar.harness.entities.limits import MAX_NAME_CHARACTERS, MAX_ROWS
+from familiar.harness.entities.source import TableSource
+from familiar.harness.entities.strata import deciles
+from familiar.harness.entities.tables import normalise_label, parse_numbers, place, read_table
+from familiar.harness.errors import UserError
+
+COLUMNS = ("entity", "domain", "kind", "popularity", "decile", "condition", "answers", "sitelinks")
+DEFAULT_DOMAIN = "entities"
+PAPER_POPULARITY = "pageviews_12m"
+KINDS = {"real": "real", "fabricated": "fabricated"}
+CONDITIONS = {"known": "known", "obscure": "obscure", "fabricated": "fabricated", "unknown_real": "obscure"}
+
+
+def load_entities(
+    sources: Sequence[TableSource], *, seed: int, tokenizers: Callable[[], list[Any]] | None = None
+) -> pd.DataFrame:
+    """The entities of all tables in file order, then any generated ones, with `COLUMNS` and the files' other columns.
+
+    A row is identified by (domain, entity); a repeated one is refused. `tokenizers` is called only if names are
+    generated, which then match the real ones in token count under each.
+    """
+    tables = [_read_source(source) for source in sources]
+    entities = _combine(tables)
+    _refuse_duplicates(entities, tables)
+    wanted: dict[str, int] = {}
+    for source, table in zip(sources, tables, strict=True):
+        for domain in table["domain"].unique() if source.fabricate else ():
+            wanted[domain] = max(wanted.get(domain, 0), source.fabricate)
+    if not wanted:
+        return entities
+    _check_count(len(entities) + sum(wanted.values()))
+    from familiar.harness.entities.fabrication import fabricate_domains  # brings in scikit-learn
+
+    invented = fabricate_domains(entities, wanted, seed=seed, tokenizers=tokenizers() if tokenizers else [])
+    return complete(pd.concat([entities, invented], ignore_index=True))
+
+
+def read_entities(sources: Sequence[TableSource]) -> pd.DataFrame:
+    """The rows as the files have them, duplicates included and nothing generated: what an audit needs."""
+    return _combine([_read_source(source) for source in sources])
+
+
+def complete(rows: pd.DataFrame) -> pd.DataFrame:
+    """Give rows every one of `COLUMNS`, first and with its type, and fill the gaps of the other columns."""
+    others = [name for name in rows if name not in COLUMNS]
+    rows = rows.reindex(columns=[*COLUMNS, *others]).reset_index(drop=True)
+    for name in ("entity", "domain", "kind", "condition", "answers", *others):
+        rows[name] = rows[name].astype(object).fillna("").astype(str)
+    rows.attrs = {}
+    return rows.fillna({"decile": -1}).astype({"popularity": float, "sitelinks": float, "decile": "int64"})
+
+
+def _combine(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    if not tables:
+        raise UserError("No entity table is named. Give at least one under `entities`.")
+    _check_count(sum(map(len, tables)))
+    rows = pd.concat(tables, keys=range(len(tables)))
+    decile = rows["decile"].to_numpy(copy=True)
+    popularity = rows["popularity"].to_numpy()
+    for domain, members in rows.groupby("domain").indices.items():
+        ranked = members[~np.isnan(popularity[members])]
+        absent = ranked[np.isnan(decile[ranked])]
+        if 0 < len(absent) < len(ranked):
+            table, row = rows.index[absent[0]]
+            raise UserError(
+                f"{place(tables[table], row)} has no decile, though other rows of {domain!r} have. "
+                "Fill it in, or remove the column to have all deciles derived from popularity."
+            )
+        if len(absent):
+            decile[ranked] = deciles(popularity[ranked])
+    return complete(rows.assign(decile=decile))
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_ROWS:
+        raise UserError(f"The study has {count:,} entities, and the limit is {MAX_ROWS:,}. Split it, or use a sample.")
+
+
+def _refuse_duplicates(entities: pd.DataFrame, tables: list[pd.DataFrame]) -> None:
+    repeated = entities.index[entities.duplicated(["domain", "entity"])]
+    if repeated.empty:
+        return
+    places = [(table, row) for table in tables for row in table.index]
+    name, domain = entities.loc[repeated[0], ["entity", "domain"]]
+    first = entities.index[(entities["entity"] == name) & (entities["domain"] == domain)][0]
+    raise UserError(
+        f"{place(*places[repeated[0]])}: {name!r} already occurs in domain {domain!r} ({place(*places[first])}). "
+        f"Remove one, or tell them apart with a qualifier. Repeated rows in all: {len(repeated):,}; "
+        "`familiar entities check` lists them."
+    )
+
+
+def _read_source(source: TableSource) -> pd.DataFrame:
+    table = read_table(
+        source.path,
+        optional=(*COLUMNS, PAPER_POPULARITY),
+        columns=source.columns,
+        encoding=source.encoding,
+        sheet=source.sheet,
+    )
+    _check_names(table)
+    condition = _labels(table, "condition", CONDITIONS)
+    kind = _kinds(table, condition)
+    counted = PAPER_POPULARITY if PAPER_POPULARITY in table and "popularity" not in table else "popularity"
+    popularity = _counts(table, counted, source).where(kind == "real")
+    _refuse_total_row(table, popularity)
+    answers = _text(table, "answers").str.replace(r"\s*\|[\s|]*", "|", regex=True).str.strip("|")
+    rows = table.drop(columns=[counted], errors="ignore").assign(
+        domain=_domains(table, source),
+        kind=kind,
+        popularity=popularity,
+        decile=_given_deciles(table, popularity, source),
+        condition=condition,
+        answers=answers,
+        sitelinks=_counts(table, "sitelinks", source).where(kind == "real"),
+    )
+    rows.attrs = table.attrs
+    return rows
+
+
+def _refuse(table: pd.DataFrame, faulty: pd.Series, column: str, cause: str) -> None:
+    if faulty.any():
+        row = faulty.idxmax()
+        text = table.at[row, column]
+        raise UserError(f"{place(table, row)}: {column} {f'{text[:80]!r} ' if text else ''}{cause}")
+
+
+def _text(table: pd.DataFrame, column: str) -> pd.Series:
+    return table[column] if column in table else pd.Series("", index=table.index, dtype=str)
+
+
+def _normalised(cells: pd.Series) -> pd.Series:
+    return cells.map({text: normalise_label(text) for text in cells.unique()})
+
+
+def _check_names(table: pd.DataFrame) -> None:
+    names = table["entity"]
+    _refuse(table, names == "", "entity", "is empty. Fill it in, or remove the row.")
+    too_long = f"is longer than {MAX_NAME_CHARACTERS} characters, which is the limit. Is this the right column?"
+    _refuse(table, names.str.len() > MAX_NAME_CHARACTERS, "entity", too_long)
+    broken = "holds a line break or another control character. Remove it, and look for a stray quotation mark."
+    _refuse(table, names.str.contains(r"[\x00-\x1f\x7f-\x9f]"), "entity", broken)
+
+
+def _labels(table: pd.DataFrame, column: str, meanings: dict[str, str]) -> pd.Series:
+    labels = _normalised(_text(table, column)).map({"": "", **meanings})
+    valid = ", ".join(dict.fromkeys(meanings.values()))
+    remedy = "Correct it, or rename the column if it means something else."
+    _refuse(table, labels.isna(), column, f"is not one of {valid}. {remedy}")
+    return labels
+
+
+def _kinds(table: pd.DataFrame, condition: pd.Series) -> pd.Series:
+    given = _labels(table, "kind", KINDS)
+    implied = condition.replace({"known": "real", "obscure": "real"})
+    kind = given.where(given != "", implied)
+    _refuse(table, (implied != "") & (implied != kind), "kind", "contradicts the row's condition. Correct one of them.")
+    if (given == "real").any():  # otherwise the table marks its fabricated rows only
+        _refuse(table, kind == "", "kind", "is empty. Write real or fabricated, or remove the row if it is a note.")
+    return kind.replace("", "real")
+
+
+def _domains(table: pd.DataFrame, source: TableSource) -> pd.Series:
+    domain = _normalised(_text(table, "domain"))
+    if source.domain is None and (domain != "").any():
+        _refuse(table, domain == "", "domain", "is empty. Fill it in, or remove the row if it is a note.")
+    return domain.replace("", normalise_label(source.domain or DEFAULT_DOMAIN))
+
+
+def _numbers(table: pd.DataFrame, column: str, source: TableSource) -> pd.Series:
+    if column not in table:
+        return pd.Series(np.nan, index=table.index)
+    return parse_numbers(table, column, decimal=source.decimal)
+
+
+def _counts(table: pd.DataFrame, column: str, source: TableSource) -> pd.Series:
+    counts = _numbers(table, column, source)
+    _refuse(table, counts < 0, column, "is negative. Give the raw count, or leave the cell empty.")
+    return counts
+
+
+def _given_deciles(table: pd.DataFrame, popularity: pd.Series, source: TableSource) -> pd.Series:
+    given = _numbers(table, "decile", source).where(popularity.notna())
+    cause = "is not a whole number from 0 (rarest) to 9. Correct it, or remove the column to have deciles derived."
+    _refuse(table, given.notna() & ~given.isin(range(10)), "decile", cause)
+    return given
+
+
+def _refuse_total_row(table: pd.DataFrame, popularity: pd.Series) -> None:
+    """A spreadsheet's sum would otherwise become the most popular entity."""
+    above = popularity.iloc[:-1]
+    if (above > 0).sum() >= 5 and np.isclose(popularity.iloc[-1], above.sum(), rtol=1e-9):
+        raise UserError(
+            f"{place(table, table.index[-1])}: the popularity of {table['entity'].iloc[-1]!r} is the sum of the rows "
+            "above. Remove the row if it is a total, or move it up if it is an entity."
+        )
