@@ -13,6 +13,8 @@ class Method(Settings):
     by folded AUROC."""
     splits: Literal["hashed", "file_order"] = "hashed"
     """`hashed` takes folds and subsets from a seeded hash of the name. `file_order` uses the main paper's generators."""
+    dispersion_points: Literal["prompt", "both"] = "prompt"
+    """Where the dispersion cell may lie: at the prompt point, or at the entity point too."""
     permutations: int = Field(999, ge=19, le=100_000)
     """Label shuffles behind each "above chance"."""
     seed: int = Field(0, ge=0, lt=2**32)

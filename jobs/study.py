@@ -15,7 +15,7 @@ from familiar.jobs.experiments.base import Scope
 
 PUBLISHED: dict[str, Any] = {
     "capture": {"mlp_site": "activation"},
-    "statistics": {"selection": "in_sample", "splits": "file_order"},
+    "statistics": {"selection": "in_sample", "splits": "file_order", "dispersion_points": "both"},
 }
 """All that `protocol: published` means: defaults for these ordinary settings, which a study can still override."""
 

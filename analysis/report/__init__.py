@@ -1,0 +1,36 @@
+"""The report: one self-contained page with a section for each experiment. Matplotlib loads with the first figure."""
+
+from familiar.analysis.report.drawing import (
+    COLUMN_WIDTH,
+    PAGE_WIDTH,
+    band,
+    colour,
+    colours,
+    heat_map,
+    reference_line,
+    whiskers,
+)
+from familiar.analysis.report.page import render_page
+from familiar.analysis.report.section import Section, render_section
+from familiar.analysis.report.words import counted, estimate, interval, listing, number, p_value, percent
+
+__all__ = [
+    "COLUMN_WIDTH",
+    "PAGE_WIDTH",
+    "Section",
+    "band",
+    "colour",
+    "colours",
+    "counted",
+    "estimate",
+    "heat_map",
+    "interval",
+    "listing",
+    "number",
+    "p_value",
+    "percent",
+    "reference_line",
+    "render_page",
+    "render_section",
+    "whiskers",
+]

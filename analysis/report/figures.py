@@ -1,0 +1,94 @@
+"""The one place where figures are set up and saved. No pyplot, so no window and no global figure."""
+
+import io
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib as mpl
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogFormatter, NullFormatter
+
+from familiar.analysis.report.drawing import PAGE_WIDTH, PALETTE
+
+CHARACTERS_PER_INCH = 15
+_UNLABELLED = re.compile(r"$|_(child\d+|container\d+|nolegend_)$")
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    """Our style, whatever the user's matplotlibrc says."""
+    cycle = {"axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE)}
+    with matplotlib.style.context(["default", Path(__file__).with_name("paper.mplstyle"), cycle]):
+        yield
+
+
+def panel_grid(
+    panels: int, columns: int, width: float | None, height: float, sharex: bool, sharey: bool
+) -> tuple[Figure, list[Axes]]:
+    columns = max(1, min(columns, panels))
+    rows = -(-panels // columns)
+    size = (width or min(PAGE_WIDTH, 1.2 + 2.4 * columns), 0.5 + rows * height)
+    figure = Figure(figsize=size, layout="constrained")
+    axes = list(figure.subplots(rows, columns, sharex=sharex, sharey=sharey, squeeze=False).flat)
+    for position in range(panels, len(axes)):
+        axes[position].remove()
+        axes[position - columns].tick_params(labelbottom=True)
+    return figure, axes[:panels]
+
+
+def label_edges(axes: list[Axes], columns: int, xlabel: str | None, ylabel: str | None) -> None:
+    for position, panel in enumerate(axes):
+        if xlabel and position + columns >= len(axes):
+            panel.set_xlabel(xlabel)
+        if ylabel and position % columns == 0:
+            panel.set_ylabel(ylabel)
+
+
+def shared_legend(figure: Figure, axes: list[Axes]) -> None:
+    """One legend below the panels, with each label once, unless the figure has a legend already."""
+    if figure.legends or any(panel.get_legend() for panel in axes):
+        return
+    handles = {}
+    for panel in axes:
+        # Not `get_legend_handles_labels`, which would drop a user's name that starts with an underscore.
+        for artist in (*panel.lines, *panel.collections, *panel.patches, *panel.containers):
+            if not _UNLABELLED.match(label := str(artist.get_label() or "")):
+                handles.setdefault(label, artist)
+    if handles:
+        fitting = int(figure.get_figwidth() * CHARACTERS_PER_INCH // (max(map(len, handles)) + 6))
+        rows = -(-len(handles) // max(1, fitting))
+        legend = figure.legend(
+            handles.values(), ["entry"] * len(handles), loc="outside lower center", ncols=-(-len(handles) // rows)
+        )
+        for text, label in zip(legend.get_texts(), handles, strict=True):
+            text.set_text(label)
+        figure.set_figheight(figure.get_figheight() + 0.16 * rows)
+
+
+def save(figure: Figure, axes: list[Axes]) -> tuple[bytes, bytes]:
+    """The figure as SVG and as PDF, without dates."""
+    for panel in axes:
+        _wrap_title(panel, figure.get_figwidth())
+    for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatter):  # it writes mathtext, which is switched off
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}".replace("-", "−")))
+        if isinstance(axis.get_minor_formatter(), LogFormatter):
+            axis.set_minor_formatter(NullFormatter())
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    figure.set_layout_engine("none")
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return svg.getvalue(), pdf.getvalue()
+
+
+def _wrap_title(panel: Axes, figure_width: float) -> None:
+    place = panel.get_subplotspec()
+    room = max(12, int((figure_width - 0.5) / (place.get_gridspec().ncols if place else 1) * CHARACTERS_PER_INCH))
+    lines = panel.get_title("left").splitlines()
+    if any(len(line) > room for line in lines):
+        panel.set_title("\n".join(textwrap.fill(line, room, max_lines=3, placeholder="…") for line in lines))

@@ -1,0 +1,126 @@
+"""Tests of "above chance" that repeat the fitting and the search on shuffled labels.
+
+A bootstrap of pooled out-of-fold scores treats them as independent, which they are not, so its interval excludes 0.5
+too often. These tests are exact: the best result of a search is compared with the best results of the same search.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from familiar.analysis.method import Method
+from familiar.analysis.stats.estimates import auroc_of_ranks, aurocs, ranks, separation
+from familiar.analysis.stats.probe import Read
+from familiar.analysis.stats.splits import folds, splits, subset
+
+LEVEL = 0.05
+MAX_NAMES_PER_CLASS = 500
+"""A larger class is tested on a seeded subset of its names, which costs some power and no validity."""
+RIDGE = 0.1
+"""The penalty, as a share of a standardised row's squared norm."""
+
+
+class Chance(NamedTuple):
+    p_value: float
+    floor: float
+    """The AUROC that the search exceeds on shuffled labels one time in twenty."""
+
+    @property
+    def above(self) -> bool:
+        return self.p_value <= LEVEL
+
+
+UNTESTED = Chance(np.nan, np.nan)
+
+
+def probe_chance(
+    read: Read,
+    layers: Iterable[int],
+    names: Iterable[Any],
+    labels: ArrayLike,
+    method: Method,
+    *,
+    blocks: ArrayLike | None = None,
+) -> Chance:
+    """Can the labels be read linearly from any of the layers? Labels are shuffled within `blocks`, such as domains.
+
+    The statistic is the best layer's out-of-fold AUROC under ridge regression. Its predictions are linear in the
+    labels, so one matrix product refits it for every shuffle.
+    """
+    design = _shuffle(names, labels, method, blocks)
+    if design is None:
+        return UNTESTED
+    rows, fold, shuffled = design
+    best = np.zeros(len(shuffled))
+    for layer in layers:
+        best = np.maximum(best, aurocs(shuffled, _ridge_predictions(read(layer)[rows], fold, shuffled)))
+    return _compare(best)
+
+
+def cells_chance(
+    values: np.ndarray, names: Iterable[Any], labels: ArrayLike, method: Method, *, blocks: ArrayLike | None = None
+) -> Chance:
+    """Does any column of [rows, cells] separate the classes, in either direction?"""
+    design = _shuffle(names, labels, method, blocks)
+    if design is None:
+        return UNTESTED
+    rows, _, shuffled = design
+    areas = auroc_of_ranks(shuffled @ ranks(values[rows].T).T, shuffled[0].sum(), len(rows))
+    return _compare(np.nan_to_num(separation(areas), nan=0.5).max(axis=1))
+
+
+def _compare(statistics: np.ndarray) -> Chance:
+    return Chance(float(np.mean(statistics >= statistics[0] - 1e-12)), float(np.quantile(statistics[1:], 1 - LEVEL)))
+
+
+def _shuffle(
+    names: Iterable[Any], labels: ArrayLike, method: Method, blocks: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The rows tested, their folds, and [1 + permutations, rows] labels of which the first are the true ones."""
+    names, positive = list(names), np.asarray(labels, dtype=bool)
+    rows = _within_limit(names, positive, method)
+    names, positive = [names[row] for row in rows], positive[rows]
+    fold = folds(names, positive, method)
+    if fold is None:
+        return None
+    block = np.zeros(len(rows)) if blocks is None else np.asarray(blocks)[rows]
+    members = defaultdict(list)
+    for row, key in enumerate(zip(block.tolist(), names, strict=True)):
+        members[key].append(row)
+    # Names trade labels inside their fold, which keeps each fold's balance, and with names of as many rows.
+    peers = defaultdict(list)
+    for (place, _), own in sorted(members.items()):
+        peers[place, fold[own[0]], len(own)].append(own)
+    generator = np.random.default_rng(method.seed)
+    shuffled = np.tile(positive, (1 + method.permutations, 1))
+    for group in map(np.array, peers.values()):
+        order = generator.permuted(np.tile(np.arange(len(group)), (method.permutations, 1)), axis=1)
+        shuffled[1:, group] = generator.permuted(positive[group][order], axis=2)
+    return rows, fold, shuffled
+
+
+def _within_limit(names: list[Any], positive: np.ndarray, method: Method) -> np.ndarray:
+    units = sorted(set(zip(names, positive.tolist(), strict=True)))
+    side = np.array([label for _, label in units], dtype=bool)
+    quotas = [(side, MAX_NAMES_PER_CLASS), (~side, MAX_NAMES_PER_CLASS)]
+    drawn = subset((name for name, _ in units), quotas, method, purpose="permutation")
+    kept = {units[position][0] for position in np.flatnonzero(drawn)}
+    return np.flatnonzero([name in kept for name in names])
+
+
+def _ridge_predictions(activations: np.ndarray, fold: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    # Scaling on all rows reads no label, so it favours the true labels no more than the shuffled ones.
+    centred = activations - activations.mean(axis=0, dtype=float)
+    deviation = centred.std(axis=0)
+    standard = (centred / np.where(deviation > 0, deviation, 1)).astype(np.float32)
+    gram = (standard @ standard.T).astype(float)
+    penalty = RIDGE * max(gram.diagonal().mean(), 1)
+    predictions = np.empty(labels.shape)
+    for training, held_out in splits(fold):
+        system = gram[np.ix_(training, training)] + penalty * np.eye(len(training))
+        targets = labels[:, training] - labels[0, training].mean()
+        predictions[:, held_out] = targets @ np.linalg.solve(system, gram[np.ix_(training, held_out)])
+    return predictions

@@ -1,0 +1,128 @@
+"""The linear probe, swept over layers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from familiar.analysis.method import Method
+from familiar.analysis.stats.estimates import auroc, aurocs, separation
+from familiar.analysis.stats.logistic import FoldFitter, Probe
+from familiar.analysis.stats.splits import folds
+
+Read = Callable[[int], np.ndarray]
+"""Gives one layer's activations, [rows, width], as `Records.residual` does."""
+
+
+@dataclass(frozen=True)
+class ProbeSweep:
+    layers: tuple[int, ...]
+    curve: np.ndarray
+    """Raw out-of-fold AUROC at each of `layers`. Its maximum is optimistic: report `auroc`."""
+    layer: int
+    """The choice on all training rows."""
+    probe: Probe
+    """Refitted on all training rows at `layer`."""
+    held_out: np.ndarray
+    """Each training row's out-of-fold decision value. Under held-out selection its fold had no say in the layer."""
+    auroc: float
+    """Of `held_out`; folded under in-sample selection."""
+    fold_of: dict[Any, int]
+    fold_probes: tuple[tuple[int, Probe], ...]
+    """For each fold, the layer and the probe that score it."""
+
+    def score(self, read: Read, names: Iterable[Any]) -> np.ndarray:
+        """Decision values for any rows. A name from the training rows gets the probe that was fitted without it."""
+        fold = np.array([self.fold_of.get(name, len(self.fold_probes)) for name in names], dtype=int)
+        scorers = [*self.fold_probes, (self.layer, self.probe)]
+        scores = np.empty(len(fold))
+        for layer in {scorers[number][0] for number in np.unique(fold)}:
+            activations = read(layer)
+            for number, (wanted, probe) in enumerate(scorers):
+                if wanted == layer:
+                    scores[fold == number] = probe(activations[fold == number])
+        return scores
+
+
+def sweep_probe(
+    read: Read,
+    layers: Iterable[int],
+    names: Iterable[Any],
+    labels: ArrayLike,
+    method: Method,
+    *,
+    strata: ArrayLike | None = None,
+    folded: bool = True,
+) -> ProbeSweep | None:
+    """Train a probe at each layer and choose one. All rows given are training rows; one layer is in memory at a time.
+
+    None where a class has too few names: under 3 for held-out selection among layers, else under 2. `folded=False`
+    keeps AUROC raw under in-sample selection too.
+    """
+    layers, names, positive = tuple(layers), list(names), np.asarray(labels, dtype=bool)
+    fold = folds(names, positive, method, strata=strata)
+    nested = method.selection == "held_out" and len(layers) > 1
+    if nested and fold is not None and not _allows_nesting(fold, positive):
+        fold = folds(names, positive, method)
+    if fold is None or (nested and not _allows_nesting(fold, positive)):
+        return None
+    count = int(fold.max()) + 1
+    # decisions[layer, k]: out-of-fold values as they are when fold k is set aside; the last entry sets none aside.
+    decisions = np.array([_out_of_fold(FoldFitter(read(layer), positive, fold), fold, nested) for layer in layers])
+    folded = folded and method.selection == "in_sample"
+    best = _choose(decisions[:, -1], positive, method, folded)
+    chosen = [
+        _choose(decisions[:, number, fold != number], positive[fold != number], method, folded) if nested else best
+        for number in range(count)
+    ]
+    held_out = decisions[np.array(chosen)[fold], -1, np.arange(len(fold))]
+    *fold_probes, (_, probe) = _refit(read, [layers[index] for index in (*chosen, best)], positive, fold)
+    area = auroc(positive, held_out)
+    return ProbeSweep(
+        layers=layers,
+        curve=aurocs(positive, decisions[:, -1]),
+        layer=layers[best],
+        probe=probe,
+        held_out=held_out,
+        auroc=float(separation(area)) if folded else area,
+        fold_of=dict(zip(names, fold.tolist(), strict=True)),
+        fold_probes=tuple(fold_probes),
+    )
+
+
+def _allows_nesting(fold: np.ndarray, positive: np.ndarray) -> bool:
+    return all(len(np.unique(fold[side])) > 2 for side in (positive, ~positive))
+
+
+def _out_of_fold(fitter: FoldFitter, fold: np.ndarray, nested: bool) -> np.ndarray:
+    count = int(fold.max()) + 1
+    decisions = np.zeros((count + 1 if nested else 1, len(fold)))
+    for number in range(count):
+        decisions[-1, fold == number] = fitter.held_out((number,))
+    # The inner folds are the other outer folds, so one fit without folds j and k serves the inner loops of both.
+    for first, second in combinations(range(count), 2) if nested else ():
+        rows = np.flatnonzero((fold == first) | (fold == second))
+        decisions[first + second - fold[rows], rows] = fitter.held_out((first, second))
+    return decisions
+
+
+def _choose(decisions: np.ndarray, positive: np.ndarray, method: Method, folded: bool) -> int:
+    areas = aurocs(positive, decisions)
+    if method.selection == "in_sample":
+        return int(np.argmax(separation(areas) if folded else areas))
+    # An easy contrast is perfect at many layers. The log loss still tells them apart.
+    loss = np.logaddexp(0, np.where(positive, -decisions, decisions)).sum(axis=1)
+    return int(np.lexsort((loss, -areas))[0])
+
+
+def _refit(read: Read, layers: Sequence[int], positive: np.ndarray, fold: np.ndarray) -> list[tuple[int, Probe]]:
+    """The probe without fold k at `layers[k]`, and last the probe on all rows."""
+    probes = {}
+    for layer in set(layers):
+        fitter = FoldFitter(read(layer), positive, fold)
+        for number in np.flatnonzero(np.array(layers) == layer).tolist():
+            probes[number] = fitter.probe((number,) if number < len(layers) - 1 else ())
+    return [(layer, probes[number]) for number, layer in enumerate(layers)]
