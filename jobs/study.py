@@ -8,10 +8,13 @@ from pydantic import Field, field_validator, model_validator
 from familiar.analysis.method import Method
 from familiar.harness.entities import TableSource
 from familiar.harness.models import ModelSource
+from familiar.harness.refusals import DEFAULT_MARKERS, Markers
 from familiar.harness.rows import Prompt, Readouts
 from familiar.harness.settings import Settings, Several, nearest
 from familiar.jobs.experiments import ExperimentName
 from familiar.jobs.experiments.base import Scope
+from familiar.jobs.experiments.behaviour import BehaviourSettings
+from familiar.judges import Judge, Judges, Rubrics
 
 PUBLISHED: dict[str, Any] = {
     "capture": {"mlp_site": "activation"},
@@ -84,13 +87,18 @@ class Study(Settings):
     dtype: Literal["auto", "bfloat16", "float32"] = "auto"
     protocol: Literal["corrected", "published"] = "corrected"
     seed: int = Field(0, ge=0, lt=2**32)
+    judges: Judges = (Judge(id="gold"),)
+    """The first gives the labels."""
+    rubrics: Rubrics = Rubrics()
+    refusal_markers: Markers = DEFAULT_MARKERS
+    """Phrases, and names of built-in sets."""
     capture: CaptureSettings = CaptureSettings()
     statistics: Method = Method()
 
     gradation: Scope = Scope()
     transfer: Scope = Scope()
     steering: Scope = Scope()
-    behaviour: Scope = Scope()
+    behaviour: BehaviourSettings = BehaviourSettings()
     gating: Scope = Scope()
     latents: Scope = Scope()
     magnitude: Scope = Scope()

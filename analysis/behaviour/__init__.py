@@ -1,0 +1,1 @@
+"""What a model says: correctness and refusal by popularity, and how far judges agree on it."""

@@ -1,0 +1,47 @@
+"""Which entities are asked, and which of those a second judge sees."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from familiar.analysis.method import Method
+from familiar.harness.keys import digest
+
+DECILES = 10
+
+
+def evaluation_subset(entities: pd.DataFrame, method: Method, *, per_decile: int, fabricated: int) -> pd.DataFrame:
+    """From each domain, `per_decile` rows of each decile and `fabricated` invented names, stratum by stratum.
+
+    Real rows without a decile form one stratum, ten times as large. A smaller stratum is taken whole. The index is
+    kept. Under `file_order`, one generator runs through all domains, as in Brzezinka (2026).
+    """
+    generator = np.random.default_rng(method.seed)
+    names, deciles = entities["entity"].to_numpy(), entities["decile"].to_numpy()
+    real = (entities["kind"] == "real").to_numpy()
+    strata = [(real & (deciles == decile), per_decile) for decile in range(DECILES)]
+    strata += [(real & (deciles < 0), DECILES * per_decile), (~real, fabricated)]
+    chosen: list[int] = []
+    for domain in entities["domain"].unique():
+        in_domain = (entities["domain"] == domain).to_numpy()
+        for members, size in strata:
+            rows = np.flatnonzero(members & in_domain)
+            if method.splits == "hashed":
+                rows = rows[np.argsort([digest("evaluation", method.seed, name) for name in names[rows]])][:size]
+            elif len(rows):
+                rows = generator.choice(rows, min(size, len(rows)), replace=False)
+            chosen += sorted(rows)
+    return entities.iloc[chosen]
+
+
+def stratified_share(entities: pd.DataFrame, share: float, seed: int) -> np.ndarray:
+    """A mask of `share` of the rows: one from every (domain, kind, decile) first, then in proportion to their sizes.
+
+    A larger share holds every smaller one, so raising it buys only the difference.
+    """
+    rows = entities.reset_index(drop=True)
+    rows = rows.assign(draw=[digest("share", seed, *row) for row in zip(rows["domain"], rows["entity"], strict=True)])
+    strata = rows.sort_values("draw").groupby(["domain", "kind", "decile"])["draw"]
+    order = rows.assign(depth=strata.cumcount() / strata.transform("size")).sort_values(["depth", "draw"]).index
+    return np.isin(np.arange(len(rows)), order[: math.ceil(round(share * len(rows), 9))])
