@@ -1,0 +1,1 @@
+"""Abstention gates compared: their scores, how well those rank errors, and what a threshold on them guarantees."""
