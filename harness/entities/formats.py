@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -19,6 +20,9 @@ from familiar.harness.errors import UserError
 
 Row = tuple[int, list[Any]]
 """The row's number as an editor or a spreadsheet shows it, and its cells."""
+
+FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+"""Text that starts so is written to CSV after an apostrophe, as spreadsheets would otherwise run it."""
 
 
 def check_size(path: Path, *, rows: int = 0, size: int = 0) -> None:
@@ -50,7 +54,7 @@ def delimited_rows(path: Path, text: str, delimiter: str, *, strict: bool = True
     number = 1
     try:
         for cells in reader:
-            yield number, cells
+            yield number, [cell[1:] if cell[:1] == "'" and FORMULA_START.match(cell) else cell for cell in cells]
             number = reader.line_num + 1
     except csv.Error as error:
         raise UserError(

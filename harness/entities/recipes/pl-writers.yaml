@@ -1,0 +1,14 @@
+# Polish writers, selected as in Brzezinka (2026).
+domain: writers
+wikidata:
+  language: pl
+  harvest:
+    - where:
+        P31: Q5  # human
+        P27: Q36  # citizen of Poland
+        P106: [Q36180, Q49757, Q6625963, Q214917, Q4853732, Q11774202]  # occupation
+  first_month: 2025-07
+  last_month: 2026-06
+  gold: {answers: P106, birthplace: P19, birth_year: P569}
+  gold_languages: en
+tokenizers: [speakleash/Bielik-1.5B-v3.0-Instruct, speakleash/Bielik-11B-v3.0-Instruct]
