@@ -97,7 +97,7 @@ class Context:
         With `optional`, items that this invocation may not compute are absent too, and do not make it incomplete.
         """
         try:
-            async for _ in self._planner.arrivals(self._note(items), optional=optional):
+            async for _ in self._planner.arrivals(self._note(items)):
                 pass
         except Incomplete:
             if not optional:

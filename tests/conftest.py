@@ -1,6 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Ray's workers and the command-line tests import `support` too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +21,12 @@ def planted():
     from familiar.jobs.studies.planted import prepare
 
     return prepare()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One private Ray for all the tests that run a study in this process."""
+    from familiar.harness.cluster import Resources, connect
+
+    with connect(Resources(address=None, gpus=0)):
+        yield

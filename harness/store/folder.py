@@ -74,6 +74,10 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
 
+    def move(self, name: str, new_name: str) -> None:
+        self.write(new_name, self.read(name))
+        self.delete(name)
+
     def delete(self, name: str) -> None:
         if self.exists(name):
             self.filesystem.delete_file(self.path(name))

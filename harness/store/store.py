@@ -1,5 +1,6 @@
 """The tables of a run folder. What is done is read from the shards themselves; there is no ledger."""
 
+import contextlib
 import logging
 import re
 import threading
@@ -53,14 +54,26 @@ class Store:
         with self._lock:
             _add(index, name, shard.keys, shard.digests)
 
-    def discard(self, shard: str) -> None:
-        """Move a damaged shard to `damaged/`, so that its items are computed again."""
-        if self.folder.exists(shard):
-            self.folder.write("damaged/" + shard.removeprefix("store/"), self.folder.read(shard))
-            self.folder.delete(shard)
+    def discard_damaged(self) -> bool:
+        """Move the damaged shards to `damaged/`, so that their items are computed again. Tells whether there were any.
+
+        Damage seldom comes alone, so the other shards of their tables are read in full as well.
+        """
+        tables = {shard.removeprefix("store/").rpartition("/")[0] for shard in self.damaged}
+        for table in tables:
+            for shard in {location.shard for location in self.index(table).values()} - self.damaged:
+                try:
+                    read_shard(self.folder, shard)
+                except DamagedShardError:
+                    self._note_damage(shard)
         with self._lock:
-            self.damaged.discard(shard)
-            self._indexes.pop(shard.removeprefix("store/").rpartition("/")[0], None)
+            for shard in self.damaged:
+                with contextlib.suppress(FileNotFoundError):
+                    self.folder.move(shard, "damaged/" + shard.removeprefix("store/"))
+            self.damaged.clear()
+            for table in tables:
+                del self._indexes[table]
+        return bool(tables)
 
     def _scan(self, table: str) -> dict[str, Location]:
         intact = []

@@ -65,6 +65,8 @@ class Experiment:
     """Further tables, from the tables of all models."""
     inputs: Callable[["Study"], Mapping[str, "pd.DataFrame"]] | None = None
     """Reads the user's other files. The manifest keeps the frames, which come back as `context.inputs`."""
+    fetch: Callable[["Study"], object] | None = None
+    """Downloads what it needs besides the models, for `familiar fetch`."""
     gates: Callable[["Context", ModelPin, "pd.DataFrame", "pd.DataFrame"], Awaitable[dict[str, Detector]]] | None = None
     """Further detectors for the gate comparison, by name: `await gates(context, model, train, evaluation)`.
 
