@@ -13,7 +13,7 @@ import numpy as np
 from familiar.harness.keys import digest
 
 Record = dict[str, Any]
-"""One result: scalars, lists and NumPy arrays by column name."""
+"""One result: scalars, lists and NumPy arrays by column name, and `seconds`, the row's share of the engine's time."""
 
 Point = Literal["prompt", "entity"]
 Positions = Literal["all", "prompt_point", "entity", "entity_to_end"]
@@ -81,8 +81,9 @@ class Intervention:
 
 @dataclass(frozen=True)
 class Readouts:
-    """What a capture records, beyond `n_tokens`, `entity_tokens` (how many tokens the name takes), `prompt_token`
-    and `entity_token` (the ids at the two points), `first_token` (greedy) and `first_token_entropy`."""
+    """What a capture records, beyond `n_tokens`, `entity_tokens` (how many tokens the name takes), `entity_position`
+    (from 0), `prompt_token` and `entity_token` (the ids at the two points), `first_token` (greedy) and
+    `first_token_entropy`."""
 
     residual: bool | tuple[int, ...] = True
     """`residual.{point}.{layer}` [width] in the model's dtype, at every layer or at those given."""
@@ -102,6 +103,8 @@ class Readouts:
     """`tokens.{layer}` [n_tokens, width]: the residual at every position, for the layers given."""
     logits: tuple[str, ...] = ()
     """`logits` [len(logits)]: at the prompt point, the logit of each text's first token as a continuation."""
+    checksum: bool = False
+    """`checksum` of the model's weights and `prompt_ids`, which tell whether two engines run the same model."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,8 @@ class Decoding:
 @dataclass(frozen=True)
 class Generate:
     """One answer: `answer` (stripped text, without special tokens or reasoning), `tokens` (ids, without the stop
-    token), `cut_off`, `n_tokens` (of the prompt), `mean_logprob` and `mean_entropy` (at temperature 1)."""
+    token), `cut_off`, `n_tokens` (of the prompt), `mean_logprob` and `mean_entropy` (at temperature 1, over every
+    step, the one that stops included)."""
 
     prompt: Prompt
     decoding: Decoding = Decoding()
@@ -141,7 +145,10 @@ class Generate:
 class Trace:
     """One pass over a prompt and its answer, reduced on the device: `n_tokens`, `answer_tokens`, `magnitude.first`
     [L] at the first answer token and, with `features`, `breadth` and `drift` (D2HScore), `spectra`
-    [steps, 16] (EigenTrack) and `last_state` [width] (MIND)."""
+    [steps, 16] (EigenTrack) and `last_state` [width] (MIND). All read the blocks' raw outputs.
+
+    Special tokens are trimmed from both ends of the answer; if none is left, its first token or a stop is read.
+    """
 
     prompt: Prompt
     answer: tuple[int, ...]

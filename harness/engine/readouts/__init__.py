@@ -1,0 +1,1 @@
+"""What captures and traces reduce a forward pass to, on the device."""
