@@ -14,6 +14,10 @@ from familiar.harness.settings import Settings, Several, nearest
 from familiar.jobs.experiments import ExperimentName
 from familiar.jobs.experiments.base import Scope
 from familiar.jobs.experiments.behaviour import BehaviourSettings
+from familiar.jobs.experiments.gradation import GradationSettings
+from familiar.jobs.experiments.latents.settings import LatentsSettings
+from familiar.jobs.experiments.magnitude.settings import MagnitudeSettings
+from familiar.jobs.experiments.transfer import TransferSettings
 from familiar.judges import Judge, Judges, Rubrics
 
 PUBLISHED: dict[str, Any] = {
@@ -95,13 +99,13 @@ class Study(Settings):
     capture: CaptureSettings = CaptureSettings()
     statistics: Method = Method()
 
-    gradation: Scope = Scope()
-    transfer: Scope = Scope()
+    gradation: GradationSettings = GradationSettings()
+    transfer: TransferSettings = TransferSettings()
     steering: Scope = Scope()
     behaviour: BehaviourSettings = BehaviourSettings()
     gating: Scope = Scope()
-    latents: Scope = Scope()
-    magnitude: Scope = Scope()
+    latents: LatentsSettings = LatentsSettings()
+    magnitude: MagnitudeSettings = MagnitudeSettings()
 
     @model_validator(mode="before")
     @classmethod

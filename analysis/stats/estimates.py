@@ -100,6 +100,14 @@ def bootstrap(
     return _interval(weighted, len(rows), groups, resamples, seed)
 
 
+def mean_interval(
+    values: ArrayLike, *, groups: ArrayLike | None = None, resamples: int = 1000, seed: int = 0
+) -> Estimate:
+    """`bootstrap(np.mean, values)`, many times faster."""
+    values = np.asarray(values, dtype=float)
+    return _interval(lambda weights: weights @ values / weights.sum(-1), len(values), groups, resamples, seed)
+
+
 def auroc_interval(
     labels: ArrayLike, scores: ArrayLike, *, groups: ArrayLike | None = None, resamples: int = 1000, seed: int = 0
 ) -> Estimate:
@@ -125,17 +133,30 @@ def compare_aurocs(
     labels: ArrayLike,
     *scores: ArrayLike,
     groups: ArrayLike | None = None,
+    blocks: ArrayLike | None = None,
     resamples: int = 1000,
     seed: int = 0,
 ) -> Estimate:
-    """A paired interval for any elementwise function of the AUROCs of several scores."""
-    kept, rankers = _finite(*scores)
+    """A paired interval for any elementwise function of the AUROCs of several scores.
+
+    With `blocks`, a positive is compared only with negatives of its own block, such as those scored by the same probe.
+    """
+    kept, values = _finite(*scores)
     positive = np.asarray(labels, dtype=bool)[kept]
+    block = np.zeros(len(positive)) if blocks is None else np.asarray(blocks)[kept]
+    members = [np.flatnonzero(block == name) for name in np.unique(block)]
+    rankers = [[_ranker(column[rows]) for column in values] for rows in members]
 
     def weighted(weights: np.ndarray) -> np.ndarray:
-        hits = weights * positive
-        sums = ((rank(weights) * hits).sum(-1) for rank in rankers)
-        return combine(*(auroc_of_ranks(total, hits.sum(-1), weights.sum(-1)) for total in sums))
+        wins, pairs = np.zeros((len(values), len(weights))), np.zeros(len(weights))
+        for rows, own_rankers in zip(members, rankers, strict=True):
+            drawn = weights[:, rows]
+            hits = drawn * positive[rows]
+            positives = hits.sum(-1)
+            wins += [(rank(drawn) * hits).sum(-1) - positives * (positives + 1) / 2 for rank in own_rankers]
+            pairs += positives * (drawn.sum(-1) - positives)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return combine(*(wins / pairs))
 
     return _interval(weighted, len(positive), None if groups is None else np.asarray(groups)[kept], resamples, seed)
 
@@ -144,32 +165,46 @@ def spearman_interval(
     first: ArrayLike, second: ArrayLike, *, groups: ArrayLike | None = None, resamples: int = 2000, seed: int = 0
 ) -> Estimate:
     """Rank correlation over the rows where both sides are finite. A constant resample counts as no correlation."""
-    kept, (rank_first, rank_second) = _finite(first, second)
-
-    def weighted(weights: np.ndarray) -> np.ndarray:
-        return _correlation(rank_first(weights), rank_second(weights), weights)
-
-    groups = None if groups is None else np.asarray(groups)[kept]
-    return _interval(weighted, int(kept.sum()), groups, resamples, seed, undefined=0.0)
+    return compare_spearmans(lambda rho: rho, second, first, groups=groups, resamples=resamples, seed=seed)
 
 
-def spearman_difference(
-    first: ArrayLike, second: ArrayLike, target: ArrayLike, *, resamples: int = 2000, seed: int = 0
+def compare_spearmans(
+    combine: Callable[..., np.ndarray],
+    target: ArrayLike,
+    *scores: ArrayLike,
+    groups: ArrayLike | None = None,
+    blocks: ArrayLike | None = None,
+    resamples: int = 2000,
+    seed: int = 0,
 ) -> Estimate:
-    """How much better `first` ranks `target` than `second` does, on shared resamples."""
-    kept, (rank_target, *rankers) = _finite(target, first, second)
+    """A paired interval for any elementwise function of several scores' rank correlations with `target`.
+
+    With `blocks`, such as domains, a correlation is the plain mean over the blocks that have one.
+    """
+    kept, values = _finite(target, *scores)
+    block = np.zeros(len(kept)) if blocks is None else np.asarray(blocks)
+    members = [np.flatnonzero(block[kept] == name) for name in np.unique(block[kept])]
+    members = [rows for rows in members if np.ptp(values[:, rows], axis=1).all()]
+    if not members:
+        return Estimate(np.nan, np.nan, np.nan, int(kept.sum()))
+    used = np.sort(np.concatenate(members))
+    parts = [(np.searchsorted(used, rows), [_ranker(column[rows]) for column in values]) for rows in members]
 
     def weighted(weights: np.ndarray) -> np.ndarray:
-        wanted = rank_target(weights)
-        return np.subtract(*(_correlation(rank(weights), wanted, weights) for rank in rankers))
+        total = np.zeros((len(scores), len(weights)))
+        for rows, (rank_target, *rankers) in parts:
+            drawn = weights[:, rows]
+            wanted = rank_target(drawn)
+            total += np.nan_to_num([_correlation(rank(drawn), wanted, drawn) for rank in rankers])
+        return combine(*(total / len(parts)))
 
-    return _interval(weighted, int(kept.sum()), None, resamples, seed)
+    return _interval(weighted, len(used), None if groups is None else np.asarray(groups)[kept][used], resamples, seed)
 
 
-def _finite(*columns: ArrayLike) -> tuple[np.ndarray, list[Callable[[np.ndarray], np.ndarray]]]:
+def _finite(*columns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     values = np.array([np.asarray(column, dtype=float) for column in columns])
     kept = np.isfinite(values).all(axis=0)
-    return kept, [_ranker(column) for column in values[:, kept]]
+    return kept, values[:, kept]
 
 
 def _ranker(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -194,19 +229,13 @@ def _correlation(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> 
 
 
 def _interval(
-    weighted: Callable[[np.ndarray], np.ndarray],
-    n: int,
-    groups: ArrayLike | None,
-    resamples: int,
-    seed: int,
-    undefined: float = np.nan,
+    weighted: Callable[[np.ndarray], np.ndarray], n: int, groups: ArrayLike | None, resamples: int, seed: int
 ) -> Estimate:
     value = float(weighted(np.ones((1, n), dtype=int))[0]) if n else np.nan
     unit = np.arange(n) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
     if np.isnan(value) or unit.max() == 0:
         return Estimate(value, np.nan, np.nan, n)
     drawn = np.concatenate([weighted(weights) for weights in _resamples(unit, resamples, seed)])
-    drawn = np.where(np.isnan(drawn), undefined, drawn)
     drawn = drawn[np.isfinite(drawn)]
     low, high = np.percentile(drawn, [2.5, 97.5]).tolist() if len(drawn) else (np.nan, np.nan)
     return Estimate(value, low, high, n)

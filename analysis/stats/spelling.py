@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.stats.splits import folds, splits
+from familiar.harness.entities.spelling import ngram_decisions
 
 
 def ngram_scores(
@@ -32,17 +33,5 @@ def ngram_scores(
     scorer = np.array([fold_of.get(name, -1) for name in wanted], dtype=int)
     for number, rows in enumerate([np.arange(len(fold)), *(rows for rows, _ in splits(fold))], -1):
         if (mine := scorer == number).any():
-            scores[mine] = _fit_and_score(training[rows], positive[rows], wanted[mine])
+            scores[mine] = ngram_decisions(training[rows], positive[rows], wanted[mine])
     return scores
-
-
-def _fit_and_score(names: np.ndarray, positive: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    from familiar.harness.entities.spelling import ngram_model
-
-    model = ngram_model()
-    try:
-        features = model[0].fit_transform(names)
-    except ValueError:  # no n-gram occurs in two names, so spelling says nothing
-        return np.zeros(len(scored))
-    model[1].fit(features, positive)
-    return np.asarray(model.decision_function(scored))

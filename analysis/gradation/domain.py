@@ -1,0 +1,99 @@
+"""One model on one domain: its scores, and how they follow popularity."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from familiar.analysis.frames import stack
+from familiar.analysis.gradation.curves import decile_curve, layer_profile, trend
+from familiar.analysis.gradation.readouts import Scored, Scorer
+from familiar.analysis.method import Method
+from familiar.analysis.stats import compare_aurocs, compare_spearmans, separation, spearman_interval
+from familiar.harness.rows import Readouts
+from familiar.harness.store import Records
+
+MAIN_READOUTS = ("probe", "dispersion")
+
+
+def grade_domain(
+    records: Records,
+    entities: pd.DataFrame,
+    layers: int,
+    method: Method,
+    *,
+    captured: Readouts = Readouts(),  # noqa: B008
+    probe_from_decile: int = 7,
+    dispersion_from_decile: int = 9,
+) -> dict[str, pd.DataFrame]:
+    """The gradation tables for the captures of one domain's rows, without the columns that say which domain it is."""
+    scorer = Scorer(records, entities, method)
+    popular, top = scorer.anchors(probe_from_decile), scorer.anchors(dispersion_from_decile)
+    readouts = {
+        "probe": scorer.probe(popular, layers),
+        "dispersion": scorer.dispersion(top),
+        "ngram": scorer.ngram(popular),
+        "first_token_entropy": scorer.first_token_entropy(popular),
+        **scorer.on_request(top, captured),
+    }
+    curves = {name: decile_curve(scored.scores, entities, method) for name, scored in readouts.items()}
+    rows = pd.DataFrame(
+        {"readout": name, **_summary(name, scored, readouts["ngram"], entities, curves[name], method)}
+        for name, scored in readouts.items()
+    ).astype({"layer": "Int64", "above_chance": "boolean"})
+    described = entities[["entity", "kind", "popularity", "decile"]]
+    parts = {
+        name: {
+            "scores" if name in MAIN_READOUTS else "gradation_baseline_scores": described.assign(score=scored.scores),
+            "gradation_deciles": curves[name],
+            "gradation_layers": layer_profile(scored.profile),
+        }
+        for name, scored in readouts.items()
+    }
+    main = rows["readout"].isin(MAIN_READOUTS)
+    return {"gradation": rows[main], "gradation_baselines": rows[~main], **stack("readout", parts)}
+
+
+def _summary(
+    name: str, scored: Scored, spelling: Scored, entities: pd.DataFrame, curve: pd.DataFrame, method: Method
+) -> dict[str, Any]:
+    real = (entities["kind"] == "real").to_numpy()
+    # Only a score that was selected in sample is folded; a baseline has nothing to select.
+    shown = separation if method.selection == "in_sample" and scored.cell else np.asarray
+    anchor = compare_aurocs(shown, real[scored.anchors], scored.scores[scored.anchors], seed=method.seed)
+    scores, popularity = scored.scores[real], entities["popularity"].to_numpy()[real]
+    rho = spearman_interval(scores, popularity, seed=method.seed)
+    second = spearman_interval(scores, entities["sitelinks"].to_numpy()[real], seed=method.seed)
+    rival = np.full(len(scores), np.nan) if name == "ngram" else spelling.scores[real]
+    gain = compare_spearmans(np.subtract, popularity, scores, rival, seed=method.seed)
+    point, metric, layer = scored.cell or ("", "", None)
+    return {
+        "point": point,
+        "metric": metric,
+        "layer": layer,
+        **anchor.columns("anchor_auroc"),
+        "anchor_n": int(scored.anchors.sum()),
+        "p_value": scored.chance.p_value,
+        "chance_floor": scored.chance.floor,
+        "above_chance": None if np.isnan(scored.chance.p_value) else scored.chance.above,
+        **rho.columns("rho"),
+        "n": rho.n,
+        **gain.columns("rho_over_ngram"),
+        **second.columns("rho_sitelinks"),
+        "sitelinks_n": second.n,
+        **trend(curve, method),
+        "note": _obstacle(scored, real, popularity) if np.isnan(rho.value) else "",
+    }
+
+
+def _obstacle(scored: Scored, real: np.ndarray, popularity: np.ndarray) -> str:
+    given = popularity[np.isfinite(popularity)]
+    if not len(given):
+        return "no real entity has a popularity"
+    if np.ptp(given) == 0:
+        return "every entity has the same popularity"
+    if real.all():
+        return "there are no fabricated names to train against"
+    if np.isnan(scored.scores).all():
+        return f"{(scored.anchors & real).sum()} popular and {(~real).sum()} fabricated names are too few to train on"
+    return "every entity got the same score"

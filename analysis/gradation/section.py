@@ -1,0 +1,211 @@
+"""The gradation section of the report."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from familiar.analysis.gradation import figures
+from familiar.analysis.gradation.figures import FEW_MODELS, READOUTS
+from familiar.analysis.gradation.heads import TOP
+from familiar.analysis.report import Section, counted, estimate, listing, number, p_value
+
+Tables = Mapping[str, pd.DataFrame]
+
+SUMMARY = (
+    "Does the model's state, just before it answers, grow more familiar as entities grow more popular? A probe and a "
+    "dispersion statistic are fitted to tell popular from fabricated names. ρ is then their rank correlation with "
+    "popularity over all real entities, most of which they were not fitted on."
+)
+PLACE = {"model": "Model", "domain": "Domain", "readout": "Readout"}
+
+
+def section(tables: Tables) -> Section:
+    tables = _one_series_per_prompt(tables)
+    main, models = tables["gradation"], tables["gradation_models"]
+    everything = pd.concat([main, tables["gradation_baselines"]], ignore_index=True)
+    report = Section("Gradation", SUMMARY)
+    _findings(report, main, models)
+    _caveats(report, main)
+    if main["rho"].notna().any():
+        figures.decile_curves(report, tables["gradation_deciles"])
+        if main["model"].nunique() <= FEW_MODELS:
+            figures.rho_by_readout(report, everything)
+        if main["model"].nunique() > 1:
+            figures.rho_by_size(report, models)
+    _result_tables(report, everything, models)
+    if main["layer"].notna().any():
+        _depth(report, tables)
+    _comparisons(report, tables)
+    if "gradation_heads" in tables:
+        _heads(report, tables)
+    return report
+
+
+def _one_series_per_prompt(tables: Tables) -> Tables:
+    if tables["gradation"]["prompt"].nunique() == 1:
+        return tables
+    suffixed = ("model", "family", "families")
+    return {
+        name: table.assign(**{key: table[key] + " (" + table["prompt"] + ")" for key in suffixed if key in table})
+        for name, table in tables.items()
+    }
+
+
+def _findings(report: Section, main: pd.DataFrame, models: pd.DataFrame) -> None:
+    probes = models[(models["readout"] == "probe") & models["rho"].notna()]
+    if probes.empty:
+        report.finding(f"No ρ could be estimated for the probe: {listing(main['note'][main['note'] != ''].unique())}.")
+        return
+    if len(probes) > FEW_MODELS:
+        lowest, highest = probes.loc[probes["rho"].idxmin()], probes.loc[probes["rho"].idxmax()]
+        report.finding(
+            f"The probe's score rises with popularity in {(probes['rho_low'] > 0).sum()} of {len(probes)} models. "
+            f"ρ runs from {estimate(lowest, 'rho')} for {lowest['model']} to {estimate(highest, 'rho')} for "
+            f"{highest['model']} (n = {highest['n']:,}){_beside(models, highest['model'], ['ngram'])}."
+        )
+    for _, row in probes.iterrows() if len(probes) <= FEW_MODELS else ():
+        course = "rises" if row["rho_low"] > 0 else "falls" if row["rho_high"] < 0 else "does not clearly rise"
+        report.finding(
+            f"{row['model']}: the probe's score {course} with popularity, ρ = {estimate(row, 'rho')} over "
+            f"{row['n']:,} real entities{_beside(models, row['model'], ['dispersion', 'ngram'])}."
+        )
+    cells = main[(main["readout"] == "probe") & main["rho"].notna()]
+    report.finding(_one_cell(cells.iloc[0]) if len(cells) == 1 else _many_cells(cells, main))
+
+
+def _beside(models: pd.DataFrame, model: str, readouts: list[str]) -> str:
+    rows = models[(models["model"] == model) & models["readout"].isin(readouts) & models["rho"].notna()]
+    parts = [f"{READOUTS[row['readout']].lower()} gives {estimate(row, 'rho')}" for _, row in rows.iterrows()]
+    return f"; {listing(parts)}" if parts else ""
+
+
+def _one_cell(row: pd.Series) -> str:
+    verdict = "above chance" if pd.notna(row["above_chance"]) and row["above_chance"] else "not above chance"
+    return (
+        f"It tells popular from fabricated names with AUROC {estimate(row, 'anchor_auroc')} (n = {row['anchor_n']:,}), "
+        f"{verdict} by a permutation test ({p_value(row['p_value'])}), and is read at layer {row['layer']}."
+    )
+
+
+def _many_cells(cells: pd.DataFrame, main: pd.DataFrame) -> str:
+    trends = main.loc[main["readout"] == "dispersion", "trend"]
+    return (
+        f"Of {len(cells)} combinations of model and domain, the probe tells popular from fabricated names above "
+        f"chance in {cells['above_chance'].sum()} (permutation test; AUROC {number(cells['anchor_auroc'].min())} to "
+        f"{number(cells['anchor_auroc'].max())}), and its ρ clearly exceeds that of spelling in "
+        f"{(cells['rho_over_ngram_low'] > 0).sum()}. Dispersion's trend over the deciles is rising in "
+        f"{(trends == 'rising').sum()} and falling in {(trends == 'falling').sum()}."
+    )
+
+
+def _caveats(report: Section, main: pd.DataFrame) -> None:
+    for note, rows in main[main["note"] != ""].groupby("note"):
+        readouts = listing(rows["readout"].unique())
+        report.note(f"No ρ for {readouts} in {listing(rows['domain'].unique())}: {note}.")
+    if (main["selection"] == "in_sample").any():
+        report.note(
+            "Layers, cells and signs were chosen on the rows reported, and AUROC is folded about 0.5, as in the "
+            "published protocol. Anchor AUROC is therefore optimistic. The permutation test allows for the search."
+        )
+
+
+def _result_tables(report: Section, everything: pd.DataFrame, models: pd.DataFrame) -> None:
+    if everything["domain"].nunique() > 1:
+        wide = models.assign(text=[estimate(row, "rho") for _, row in models.iterrows()])
+        wide = wide.pivot_table(
+            "text", ["model", "family", "size"], "readout", aggfunc="first", sort=False
+        ).reset_index()
+        headers = {"model": "Model", "family": "Family", "size": "Billions"}
+        headers |= {name: header for name, header in READOUTS.items() if name in wide}
+        report.table(wide, "ρ with popularity, averaged over the domains.", headers)
+    rows = _named(everything.sort_values(["model", "domain"], kind="stable"))
+    layer = rows["layer"].astype("string").fillna("")
+    detail = (rows["metric"] + rows["point"].map({"entity": " at the name"}).fillna("")).str.strip()
+    rows["where"] = layer.where(detail == "", layer + ", " + detail)
+    rows["test"] = ["" if pd.isna(p) else f"{p:.2g}" for p in rows["p_value"]]
+    headers = {"where": "Layer", "anchor_auroc": "Anchor AUROC", "test": "p", "rho": "ρ", "n": "n", "trend": "Trend"}
+    caption = "Every readout. Anchor AUROC is popular against fabricated names, and p is its permutation test."
+    report.table(rows, caption, PLACE | headers)
+    checked = rows[rows["rho_sitelinks"].notna()]
+    headers = {"rho": "ρ, popularity", "rho_sitelinks": "ρ, sitelinks", "sitelinks_n": "n"}
+    report.table(checked, "The same scores against a second measure of popularity.", PLACE | headers, folded=True)
+
+
+def _depth(report: Section, tables: Tables) -> None:
+    report.heading("Where the signal lies")
+    figures.layer_profiles(report, tables["gradation_layers"], tables["gradation"])
+    headers = {"from_layer": "From layer", "to_layer": "To layer", "from_depth": "From depth", "to_depth": "To depth"}
+    caption = "Depth bands: the span of layers that reach 90% of the best AUROC."
+    report.table(_named(tables["gradation_bands"]), caption, PLACE | headers, folded=True)
+    if "gradation_band_overlap" in tables:
+        headers = {
+            "model": "Model",
+            "readout": "Readout",
+            "domain_a": "Domain",
+            "domain_b": "With",
+            "overlap": "Overlap",
+        }
+        caption = "How far the domains' depth bands agree, as intersection over union."
+        report.table(_named(tables["gradation_band_overlap"]), caption, headers, folded=True)
+
+
+def _comparisons(report: Section, tables: Tables) -> None:
+    if not {"gradation_families", "gradation_pairs"} & set(tables):
+        return
+    report.heading("Families and pairs")
+    if (tests := tables.get("gradation_families")) is not None:
+        for _, row in tests[tests["readout"] == "probe"].iterrows():
+            report.finding(
+                f"The families {row['families']} cannot be compared with the rest: one side has no model with a ρ."
+                if pd.isna(row["gap"])
+                else f"Probe ρ in the families {row['families']}, less that in the rest, is {estimate(row, 'gap')} "
+                f"({row['n_chosen']} against {counted(row['n'] - row['n_chosen'], 'model')}; {p_value(row['p_value'])} "
+                f"over models, {p_value(row['family_p_value'])} over whole families)."
+            )
+        headers = {
+            "families": "Families",
+            "readout": "Readout",
+            "gap": "Gap in ρ",
+            "n": "Models",
+            "p_value": "p, models",
+        }
+        headers |= {"family_p_value": "p, families", "effect_size": "d", "partial_r": "r, given size"}
+        caption = "The chosen families against the rest, one-sided. Related models are not independent samples."
+        report.table(_named(tests), caption, headers)
+    if (pairs := tables.get("gradation_pairs")) is not None:
+        lifts = [
+            f"{estimate(row, 'lift')} for {row['model']} over {row['control']} (n = {row['n']:,})"
+            for _, row in pairs[(pairs["readout"] == "probe") & pairs["lift"].notna()].iterrows()
+        ]
+        if lifts:
+            report.finding(f"Against an unadapted control, probe ρ changes by {listing(lifts)}.")
+        headers = {"model": "Model", "control": "Control", "readout": "Readout", "lift": "Lift in ρ", "n": "n"}
+        caption = "Adapted models against their controls, on the same entities. Their post-training may differ too."
+        report.table(_named(pairs), caption, headers)
+
+
+def _heads(report: Section, tables: Tables) -> None:
+    summary = tables["gradation_head_summary"]
+    report.heading("Attention heads")
+    if summary["derived_conditions"].any():
+        report.note("The table labels no entity as known, so its most popular entities stand in.")
+    for _, row in summary.dropna(subset="rank_consistency").drop_duplicates("model").iterrows():
+        report.text(
+            f"{row['model']}: the domains rank the heads with a mean correlation of {number(row['rank_consistency'])}, "
+            f"and {row['heads_in_every_top']} of {row['heads']} heads are in every domain's top {TOP}."
+        )
+    figures.head_maps(report, tables["gradation_heads"])
+    headers = {
+        "model": "Model",
+        "domain": "Domain",
+        "n": "n",
+        "best_separation": "Best head",
+        "chance_floor": "By chance",
+    }
+    headers |= {"p_value": "p", "share_from_80": "Share ≥ 0.8", "share_from_90": "Share ≥ 0.9"}
+    caption = "Folded AUROC of the heads, beside what the best head exceeds on shuffled labels one time in twenty."
+    report.table(summary, caption, headers)
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(readout=table["readout"].map(READOUTS))

@@ -1,0 +1,173 @@
+"""The three designs, which differ in what the training rows and the scored rows have in common.
+
+disjoint  Other prompt, other names. The domains are pooled, and retention is relative to the source prompt.
+paired    Other prompt, same names, within a domain. Retention is relative to the target prompt's own probe.
+domain    Same prompt, other domain. Retention is relative to the target domain's own probe.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from familiar.analysis.method import Method
+from familiar.analysis.stats import LEVEL, Estimate, compare_aurocs, separation
+from familiar.analysis.transfer.sources import Source
+
+ROBUST = 0.9
+POOLED = "all domains"
+Fits = Mapping[Source, Mapping[str, Any]]
+
+
+class Route(NamedTuple):
+    design: str
+    source: Source
+    target: Source
+
+    @property
+    def reference(self) -> Source:
+        """The source whose own out-of-fold AUROC is the denominator of retention."""
+        return self.source if self.design == "disjoint" else self.target
+
+
+def compare_sources(
+    fitted: Sequence[tuple[Source, Mapping[str, Any]]],
+    entities: pd.DataFrame,
+    prompts: Sequence[str],
+    domain_prompts: Sequence[str],
+    method: Method,
+) -> dict[str, pd.DataFrame]:
+    """The transfer tables, from what `fit_source` gave for each source.
+
+    Transfer runs between every two of `prompts`, and between every two domains under each of `domain_prompts`.
+    `entities` has a `template` column, by which domains that share the main prompt's wording are told.
+    """
+    fits = {Source(*source): fit for source, fit in fitted}
+    comparer = _Comparer(fits, entities, method)
+    routes = list(_routes(list(fits), prompts, domain_prompts))
+    probe = _typed([comparer.across(route, "probe") for route in routes])
+    dispersion = _typed([comparer.across(route, "dispersion") for route in routes if route.design != "disjoint"])
+    within = [
+        comparer.within(source, readout)
+        for source in fits
+        for readout in (("probe",) if source.domain is None else ("probe", "dispersion"))
+    ]
+    tables = {"transfer": probe, "transfer_dispersion": dispersion, "transfer_within": _typed(within)}
+    tables["transfer_summary"] = _summarise(pd.concat([probe, dispersion]), entities)
+    return {name: table for name, table in tables.items() if not table.empty}
+
+
+def _routes(sources: Sequence[Source], prompts: Sequence[str], domain_prompts: Sequence[str]) -> Iterator[Route]:
+    for source, target in permutations(sources, 2):
+        if source.contrast != target.contrast:
+            continue
+        if source.domain == target.domain and {source.prompt, target.prompt} <= set(prompts):
+            yield Route("disjoint" if source.domain is None else "paired", source, target)
+        elif None not in (source.domain, target.domain) and source.prompt == target.prompt in domain_prompts:
+            yield Route("domain", source, target)
+
+
+class _Comparer:
+    def __init__(self, fits: Fits, entities: pd.DataFrame, method: Method) -> None:
+        self._fits, self._entities, self._method = fits, entities, method
+        self._known = (entities["condition"] == "known").to_numpy()
+
+    def within(self, source: Source, readout: str) -> dict[str, Any]:
+        rows, fit = source.rows(self._entities), self._fits[source]
+        area = self._auroc(source, rows, self._scores(source, f"{readout}.within"))
+        return {
+            "contrast": source.contrast,
+            "prompt": source.prompt,
+            "domain": POOLED if source.domain is None else source.domain,
+            "readout": readout,
+            "layer": fit.get(f"{readout}.layer"),
+            **area.columns("auroc"),
+            "n": int(rows.sum()),
+            "p_value": fit.get(f"{readout}.p_value", np.nan),
+            **self._auroc(source, rows, fit["ngram"]).columns("ngram_auroc"),
+        }
+
+    def across(self, route: Route, readout: str) -> dict[str, Any]:
+        design, source, target = route
+        rows = target.rows(self._entities)
+        if design == "domain":  # a name that both domains list was trained on
+            names = self._entities["entity"]
+            rows = rows & ~names.isin(names[source.rows(self._entities)]).to_numpy()
+        cross = self._scores(source, f"{readout}.under.{target.prompt}")
+        within = self._scores(route.reference, f"{readout}.within")
+        retention = self._auroc(source, rows, cross, over=within)
+        p_value = self._fits[route.reference].get(f"{readout}.p_value", np.nan)
+        note = ""
+        if np.isnan(retention.value):
+            note = "there are too few names to train on"
+        elif not p_value <= LEVEL:
+            note = "the reference AUROC is not above chance, so there is nothing to retain"
+        return {
+            "design": design,
+            "contrast": source.contrast,
+            "readout": readout,
+            "prompt": source.prompt,
+            "domain": POOLED if source.domain is None else source.domain,
+            "source": source.domain if design == "domain" else source.prompt,
+            "target": target.domain if design == "domain" else target.prompt,
+            "layer": self._fits[source].get(f"{readout}.layer"),
+            **self._auroc(source, rows, within).columns("within_auroc"),
+            **self._auroc(source, rows, cross).columns("cross_auroc"),
+            **retention.columns("retention"),
+            "n": int(rows.sum()),
+            **self._auroc(source, rows, self._fits[source]["ngram"]).columns("ngram_auroc"),
+            "p_value": p_value,
+            "robust": None if note else retention.value >= ROBUST,
+            "note": note,
+        }
+
+    def _scores(self, source: Source, name: str) -> np.ndarray:
+        return np.asarray(self._fits[source].get(name, np.full(len(self._known), np.nan)))
+
+    def _auroc(self, source: Source, rows: np.ndarray, scores: np.ndarray, over: np.ndarray | None = None) -> Estimate:
+        """The AUROC of `scores` on `rows`, or its ratio to the AUROC of `over`."""
+        in_sample, pooled = self._method.selection == "in_sample", source.domain is None
+        shown = separation if in_sample and not pooled else np.asarray
+        # Another prompt shifts each fold's probe by an offset of its own, which pooling would count as lost signal.
+        blocks = self._scores(source, "fold")[rows] if pooled and not in_sample else None
+        return compare_aurocs(
+            shown
+            if over is None
+            else lambda cross, within: shown(cross) / np.where(shown(within), shown(within), np.nan),
+            self._known[rows],
+            *(column[rows] for column in (scores, over) if column is not None),
+            groups=self._entities["entity"].to_numpy(dtype=object)[rows],
+            blocks=blocks,
+            seed=self._method.seed,
+        )
+
+
+def _typed(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    return table.astype({name: kind for name, kind in {"layer": "Int64", "robust": "boolean"}.items() if name in table})
+
+
+def _summarise(cells: pd.DataFrame, entities: pd.DataFrame) -> pd.DataFrame:
+    """Means over the cells of each design. Across domains, each prompt has its own row."""
+    template = dict(zip(entities["domain"], entities["template"], strict=True))
+    cells = cells.assign(prompt=cells["prompt"].where(cells["design"] == "domain", ""))
+    keys, rows = ["design", "contrast", "readout", "prompt"], []
+    for place, own in cells.groupby(keys, sort=False):
+        alike = (own["source"].map(template) == own["target"].map(template)) & (own["design"] == "domain")
+        rows.append(
+            {
+                **dict(zip(keys, place, strict=True)),
+                "cells": own["retention"].count(),
+                "robust_cells": own["robust"].sum(),
+                "mean_within_auroc": own["within_auroc"].mean(),
+                "mean_cross_auroc": own["cross_auroc"].mean(),
+                "min_cross_auroc": own["cross_auroc"].min(),
+                "mean_retention": own["retention"].mean(),
+                "min_retention": own["retention"].min(),
+                "max_retention": own["retention"].max(),
+                "template_gap": own["cross_auroc"][alike].mean() - own["cross_auroc"][~alike].mean(),
+            }
+        )
+    return pd.DataFrame(rows)
