@@ -13,6 +13,7 @@ SMALLEST_CHUNK = 64
 LARGEST_CHUNK = 8192
 TRIES = 3
 _CANARIES = 4
+_WORTHWHILE_SECONDS = 4.0
 _PASSES = {"capture": 1, "trace": 2, "generate": 8}  # rough relative costs
 
 
@@ -36,6 +37,7 @@ class Backlog:
         self._waiting: dict[str, deque[Item]] = {stage: deque() for stage in MODEL_STAGES}
         self._suspects: deque[list[Item]] = deque()
         self._tries: Counter[str] = Counter()
+        self._rates: dict[str, float] = {}
         self._failures_in_a_row = 0
         self._dead_canaries = 0
 
@@ -55,8 +57,11 @@ class Backlog:
     def add(self, item: Item) -> None:
         self._waiting[item.stage].append(item)
 
-    def take(self, sharers: int) -> Chunk | None:
-        """Chunks shrink with the backlog, so that `sharers` workers finish together and early batches are large."""
+    def take(self, copies: int, most_copies: int) -> Chunk:
+        """Chunks shrink with the backlog, so that early batches are large and the copies finish together.
+
+        Shares are held back for copies that may yet come, unless that would make a chunk too short to batch well.
+        """
         if self._failures_in_a_row >= 2:
             donor = max([*self._waiting.values(), *self._suspects], key=len)
             if len(donor) > 1:
@@ -66,18 +71,18 @@ class Backlog:
                 return Chunk([item], canary=True)
         if self._suspects:
             return Chunk(self._suspects.popleft())
-        for items in self._waiting.values():
-            if items:
-                size = min(len(items), LARGEST_CHUNK, max(SMALLEST_CHUNK, math.ceil(len(items) / sharers)))
-                return Chunk([items.popleft() for _ in range(size)])
-        return None
+        stage, items = next(pair for pair in self._waiting.items() if pair[1])
+        worthwhile = min(len(items) / copies, self._rates.get(stage, 0) * _WORTHWHILE_SECONDS)
+        share = math.ceil(max(SMALLEST_CHUNK, worthwhile, len(items) / most_copies))
+        return Chunk([items.popleft() for _ in range(min(len(items), LARGEST_CHUNK, share))])
 
     def give_back(self, items: Sequence[Item]) -> None:
         """Return items that were lost through no fault of theirs."""
         for item in reversed(items):
             self._waiting[item.stage].appendleft(item)
 
-    def note_progress(self) -> None:
+    def note_progress(self, stage: str, items_per_second: float) -> None:
+        self._rates[stage] = items_per_second
         self._failures_in_a_row = self._dead_canaries = 0
 
     def fail(self, chunk: Chunk, *, certain: bool) -> list[Item]:
@@ -96,7 +101,7 @@ class Backlog:
 
     def drain(self, stages: Sequence[str] = MODEL_STAGES) -> list[Item]:
         """Remove and return everything that waits in `stages`."""
-        self.note_progress()
+        self._failures_in_a_row = self._dead_canaries = 0
         drained = [item for items in self._suspects for item in items if item.stage in stages]
         self._suspects = deque(items for items in self._suspects if items[0].stage not in stages)
         for stage in stages:

@@ -73,6 +73,13 @@ class Placement:
         copies = min(copies, int(node.memory_bytes // bytes_needed(model)))
         return Seat(node, 0, node.cpus / copies, bytes_needed(model))
 
+    def most_copies(self, model: ModelPin, nodes: Collection[Node], shapes: Sequence[dict[str, float]]) -> int:
+        """How many copies could come to share a model's work. A cluster that we joined may always gain nodes."""
+        seats = [seat for node in nodes if (seat := self.seat_on(model, node, len(nodes)))]
+        room = sum(seat.node.gpus // seat.gpus if seat.gpus else round(seat.node.cpus / seat.cores) for seat in seats)
+        room *= 4 if shapes else 2 if self.resources.joins else 1
+        return min([room, *filter(None, (self.resources.workers, self.on_gpus and self.resources.gpus))])
+
     def gpus_to_launch(self, model: ModelPin, nodes: Collection[Node], shapes: Sequence[dict[str, float]]) -> int:
         """How many GPUs to ask the autoscaler for, for one copy; 0 if no node that it can add would do.
 

@@ -147,16 +147,17 @@ class ModelPool:
 
     async def _feed(self, replica: Replica, backlog: Backlog) -> None:
         while not replica.broken and not self._should_leave(replica):
-            # On a cluster, one share is held back for a node that joins later.
-            chunk = backlog.take(len(self._copies(replica.model)) + self._resources.joins)
-            if chunk is None:
+            if not backlog:
                 replica.idle_since = replica.idle_since or time.monotonic()
                 await asyncio.sleep(_TICK_SECONDS / 5)
                 continue
-            replica.idle_since, size = None, len(chunk.items)
+            copies = len(self._copies(replica.model))
+            most_copies = self._placement.most_copies(replica.model, self._survey.nodes.values(), self._shapes)
+            chunk = backlog.take(copies, max(copies, most_copies))
+            replica.idle_since, began, stage, size = None, time.monotonic(), chunk.items[0].stage, len(chunk.items)
             fault = await replica.compute(chunk)
-            if len(chunk.items) < size:
-                backlog.note_progress()
+            if finished := size - len(chunk.items):
+                backlog.note_progress(stage, finished / (time.monotonic() - began))
             if fault and chunk.items:
                 await self._recover(replica, backlog, chunk, fault)
 

@@ -1,5 +1,7 @@
 """The commands that work on a study and its run folder."""
 
+import contextlib
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +33,9 @@ def run(
 ) -> None:
     """Compute what is missing, analyse it and write the report."""
     resources = jobs.Resources(address, gpus, cpus, workers, gpu_memory, stall_seconds)
-    finish(jobs.run(study, out, judging=not no_judge, resources=resources), judges_skipped=no_judge)
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints its own notices to stdout
+        outcome = jobs.run(study, out, judging=not no_judge, resources=resources)
+    finish(outcome, judges_skipped=no_judge)
 
 
 def plan(study: Study, out: Out, address: Address = None, gpus: Gpus = None) -> None:
