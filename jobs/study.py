@@ -14,6 +14,7 @@ from familiar.harness.settings import Settings, Several, nearest
 from familiar.jobs.experiments import ExperimentName
 from familiar.jobs.experiments.base import Scope
 from familiar.jobs.experiments.behaviour import BehaviourSettings
+from familiar.jobs.experiments.gating import GatingSettings
 from familiar.jobs.experiments.gradation import GradationSettings
 from familiar.jobs.experiments.latents.settings import LatentsSettings
 from familiar.jobs.experiments.magnitude.settings import MagnitudeSettings
@@ -103,7 +104,7 @@ class Study(Settings):
     transfer: TransferSettings = TransferSettings()
     steering: Scope = Scope()
     behaviour: BehaviourSettings = BehaviourSettings()
-    gating: Scope = Scope()
+    gating: GatingSettings = GatingSettings()
     latents: LatentsSettings = LatentsSettings()
     magnitude: MagnitudeSettings = MagnitudeSettings()
 

@@ -1,0 +1,1 @@
+"""Entity latents (Ferrando et al. 2024): SAE latents that tell known entities from unknown ones, and their effects."""

@@ -1,0 +1,116 @@
+"""What an intervention changes, beside what random latents change."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from familiar.analysis.stats import LEVEL, bootstrap, wilson
+
+BASELINE, REMOVED = "none", "unknown_removed"
+AGAINST_CONTROLS = (
+    "random_change",
+    "random_sd",
+    "beyond_random",
+    "beyond_random_low",
+    "beyond_random_high",
+    "controls_beaten",
+)
+
+
+def control_name(side: str, number: int) -> str:
+    """Each side has its own controls, since its latent has its own layer."""
+    return f"random_{side}_{number + 1}"
+
+
+def exceeds(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether a one-sided Welch test finds the mean of `first` higher."""
+    if min(len(first), len(second)) < 2:
+        return False
+    if first.std() == second.std() == 0:
+        return bool(first[0] > second[0])
+    moments = [moment for side in (first, second) for moment in (side.mean(), side.std(ddof=1), len(side))]
+    return bool(stats.ttest_ind_from_stats(*moments, equal_var=False, alternative="greater").pvalue < LEVEL)
+
+
+def compare(
+    baseline: np.ndarray, steered: np.ndarray, controls: np.ndarray, expected: int, seed: int
+) -> dict[str, Any]:
+    """Paired values [n], [n] and [controls, n]. `expected` is the sign of the change that the hypothesis predicts.
+
+    Intervals resample entities and hold the controls fixed. `random_sd` and `controls_beaten` show how those vary.
+    """
+    change, random = steered - baseline, controls - baseline
+    row = {"n": len(baseline), "baseline": baseline.mean(), **bootstrap(np.mean, change, seed=seed).columns("change")}
+    row |= dict.fromkeys(AGAINST_CONTROLS, np.nan)
+    if len(controls):
+        row |= {
+            "random_change": random.mean(),
+            "random_sd": random.mean(axis=1).std(ddof=1) if len(controls) > 1 else np.nan,
+            **bootstrap(np.mean, change - random.mean(axis=0), seed=seed).columns("beyond_random"),
+            "controls_beaten": sum(exceeds(expected * change, expected * control) for control in random),
+        }
+    return row | {"controls": len(controls), "expected": "rise" if expected > 0 else "fall"}
+
+
+def effects(values: pd.DataFrame, measure: str, seed: int) -> dict[str, pd.DataFrame]:
+    """From `direction`, `layer`, `label`, `domain`, `entity` and `value`: a row for each latent and class of entity.
+
+    The unknown latent should raise refusal and lower everything else; the known latent, and removing the unknown one,
+    should do the opposite.
+    """
+    rows = []
+    for (label, direction), own in values.groupby(["label", "direction"], sort=False):
+        if direction == BASELINE or direction.startswith("random"):
+            continue
+        peers = values[values["label"] == label]
+        wide = peers.pivot(index=["domain", "entity"], columns="direction", values="value").astype(float)
+        controls = wide.filter(regex=rf"^random_{direction}_\d").to_numpy().T
+        expected = 1 if (direction == "unknown") == (measure == "refusal") else -1
+        found = compare(wide[BASELINE].to_numpy(), wide[direction].to_numpy(), controls, expected, seed)
+        setting = own.iloc[0][["layer", "dose", "coefficient"]].to_dict()
+        rows.append({"measure": measure, "direction": direction, "label": label, **setting, **found})
+    return {"latents_effects": pd.DataFrame(rows)}
+
+
+def steering_rates(answers: pd.DataFrame) -> pd.DataFrame:
+    """For each direction and class of entity, how often the answer is `refused`, and how often `correct`."""
+    rows = []
+    for (direction, label), own in answers.groupby(["direction", "label"], sort=False):
+        row = {"direction": direction, "label": label, "n": len(own)}
+        for column, name in {"refused": "refusal", "correct": "correct"}.items():
+            row |= wilson(own[column].sum(), len(own)).columns(f"{name}_rate")
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def attention_by_head(weights: np.ndarray, known: np.ndarray) -> pd.DataFrame:
+    """From each head's weight on the name, [prompts, blocks, heads]: its mean for known and for unknown entities."""
+    sides = [weights[known], weights[~known]]
+    means = [side.mean(axis=0) for side in sides]
+    shares = [side.var(axis=0, ddof=1) / len(side) for side in sides]
+    with np.errstate(invalid="ignore"):
+        freedom = sum(shares) ** 2 / sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
+    gap, margin = means[0] - means[1], stats.t.ppf(1 - LEVEL / 2, freedom) * np.sqrt(sum(shares))
+    layer, head = np.indices(gap.shape)
+    columns = {"layer": layer + 1, "head": head, "known": means[0], "unknown": means[1]}
+    columns |= {"gap": gap, "gap_low": gap - margin, "gap_high": gap + margin}
+    table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+    return table.assign(n_known=len(sides[0]), n_unknown=len(sides[1]))
+
+
+def recoveries(
+    sites: pd.DataFrame, known: np.ndarray, unknown: np.ndarray, patched: np.ndarray, seed: int
+) -> dict[str, pd.DataFrame]:
+    """How much of the gap in logit difference each patch closes. Arrays are [pairs], [pairs] and [sites, pairs].
+
+    It is a ratio of means, since one pair's gap can be near 0.
+    """
+    gap = bootstrap(np.mean, known - unknown, seed=seed)
+    found = [
+        bootstrap(lambda moved, whole: moved.sum() / (whole.sum() or np.nan), row - unknown, known - unknown, seed=seed)
+        for row in patched
+    ]
+    table = sites.join(pd.DataFrame([estimate.columns("recovery") for estimate in found]))
+    return {"latents_patching": table.assign(n=gap.n, **gap.columns("gap"))}
