@@ -30,3 +30,11 @@ def cluster():
 
     with connect(Resources(address=None, gpus=0)):
         yield
+
+
+@pytest.fixture(scope="session")
+def planted_run(planted, cluster, tmp_path_factory):
+    """The outcome of one run of the whole planted study, which all end-to-end tests share. Do not change its folder."""
+    from familiar import jobs
+
+    return jobs.run(planted, tmp_path_factory.mktemp("planted") / "out")
