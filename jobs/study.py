@@ -18,12 +18,14 @@ from familiar.jobs.experiments.gating import GatingSettings
 from familiar.jobs.experiments.gradation import GradationSettings
 from familiar.jobs.experiments.latents.settings import LatentsSettings
 from familiar.jobs.experiments.magnitude.settings import MagnitudeSettings
+from familiar.jobs.experiments.steering import SteeringSettings
 from familiar.jobs.experiments.transfer import TransferSettings
 from familiar.judges import Judge, Judges, Rubrics
 
 PUBLISHED: dict[str, Any] = {
     "capture": {"mlp_site": "activation"},
     "statistics": {"selection": "in_sample", "splits": "file_order", "dispersion_points": "both"},
+    "steering": {"cross_fit": False, "unit": "alpha"},
 }
 """All that `protocol: published` means: defaults for these ordinary settings, which a study can still override."""
 
@@ -102,7 +104,7 @@ class Study(Settings):
 
     gradation: GradationSettings = GradationSettings()
     transfer: TransferSettings = TransferSettings()
-    steering: Scope = Scope()
+    steering: SteeringSettings = SteeringSettings()
     behaviour: BehaviourSettings = BehaviourSettings()
     gating: GatingSettings = GatingSettings()
     latents: LatentsSettings = LatentsSettings()
