@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from familiar.harness.errors import Incomplete, UserError
-from familiar.jobs.commands import entities, study
+from familiar.jobs.commands import entities, gate, judge, study
 from familiar.jobs.commands.printing import INCOMPLETE
 
 MISTAKE = 2
@@ -20,9 +20,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, and with them API keys
     rich_markup_mode=None,
 )
-for command in (study.run, study.plan, study.status, study.report, study.init, study.fetch):
+for command in (study.run, study.plan, study.status, judge.judge, study.report, study.init, study.fetch):
     app.command()(command)
 app.add_typer(entities.app, name="entities")
+app.add_typer(gate.app, name="gate")
 
 
 class _ToStderr(logging.Handler):

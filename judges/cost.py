@@ -136,7 +136,7 @@ class Budget:
         """The cap that `usage` could overrun, in words."""
         judge, pending = self.judge, self.held + usage
         if judge.max_calls is not None and self.calls + pending.calls > judge.max_calls:
-            return f"it has made {self.calls:,} calls for this folder, and its cap is {judge.max_calls:,}. Raise `max_calls`"
+            return f"it has made {self.calls:,} calls for this folder, of {judge.max_calls:,}. Raise `max_calls`"
         if judge.max_spend is not None and self.spend + dollars(judge, pending, batch=judge.batch) > judge.max_spend:
             return (
                 f"it has cost ${self.spend:,.2f} for this folder, and another call could pass its cap of "

@@ -4,13 +4,13 @@ import ipaddress
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from familiar.harness.keys import digest
-from familiar.harness.settings import Settings, Several, nearest
+from familiar.harness.settings import Settings, Several
 from familiar.judges.rubric import Task
 
 GOLD = "gold"
@@ -93,10 +93,9 @@ class Judge(Settings):
     def _check_id(cls, value: str) -> str:
         provider, _, model = value.partition("/")
         if value != GOLD and not (provider in _HOSTED and model):
-            hint = nearest(provider, [GOLD, *_HOSTED])
             raise ValueError(
                 f"{value!r} is not a judge. Write gold, anthropic/MODEL or openai/MODEL; the last, with `base_url`, "
-                f"reaches any compatible server.{' ' + hint if hint.startswith('Did') and provider not in _HOSTED else ''}"
+                "reaches any compatible server."
             )
         return value
 

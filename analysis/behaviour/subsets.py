@@ -6,33 +6,24 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.method import Method
+from familiar.analysis.stats import subset
 from familiar.harness.keys import digest
 
 DECILES = 10
 
 
 def evaluation_subset(entities: pd.DataFrame, method: Method, *, per_decile: int, fabricated: int) -> pd.DataFrame:
-    """From each domain, `per_decile` rows of each decile and `fabricated` invented names, stratum by stratum.
+    """From each domain, `per_decile` rows of each decile and `fabricated` invented names, with their index.
 
-    Real rows without a decile form one stratum, ten times as large. A smaller stratum is taken whole. The index is
-    kept. Under `file_order`, one generator runs through all domains, as in Brzezinka (2026).
+    Real rows without a decile form one stratum, ten times as large. A smaller stratum is taken whole. Strata are
+    drawn in the order of Brzezinka (2026), which matters under `file_order`.
     """
-    generator = np.random.default_rng(method.seed)
-    names, deciles = entities["entity"].to_numpy(), entities["decile"].to_numpy()
-    real = (entities["kind"] == "real").to_numpy()
+    deciles, real = entities["decile"].to_numpy(), (entities["kind"] == "real").to_numpy()
     strata = [(real & (deciles == decile), per_decile) for decile in range(DECILES)]
     strata += [(real & (deciles < 0), DECILES * per_decile), (~real, fabricated)]
-    chosen: list[int] = []
-    for domain in entities["domain"].unique():
-        in_domain = (entities["domain"] == domain).to_numpy()
-        for members, size in strata:
-            rows = np.flatnonzero(members & in_domain)
-            if method.splits == "hashed":
-                rows = rows[np.argsort([digest("evaluation", method.seed, name) for name in names[rows]])][:size]
-            elif len(rows):
-                rows = generator.choice(rows, min(size, len(rows)), replace=False)
-            chosen += sorted(rows)
-    return entities.iloc[chosen]
+    domains = ((entities["domain"] == domain).to_numpy() for domain in entities["domain"].unique())
+    quotas = ((domain & members, size) for domain in domains for members, size in strata)
+    return entities[subset(entities["entity"], quotas, method, purpose="evaluation")]
 
 
 def stratified_share(entities: pd.DataFrame, share: float, seed: int) -> np.ndarray:

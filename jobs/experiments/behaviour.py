@@ -30,7 +30,7 @@ class BehaviourSettings(Scope):
     """0 is off."""
     top_p: float = Field(1.0, gt=0, le=1)
     labels: Literal["answered", "majority"] = "answered"
-    """An entity is incorrect if under half of its answered samples are correct, or unless most of all its samples are."""
+    """Whether an entity's label rests on its answered samples, or on a majority of all of them."""
 
     @property
     def decoding(self) -> Decoding:
@@ -67,9 +67,13 @@ async def measure(context: "Context", model: ModelPin) -> Result:
     prompts = settings.prompts or context.prompt_names[:1]
     for _ in prompts:
         expect_answers(context, entities)
-    answers, verdicts = (pd.concat(parts, ignore_index=True) for parts in zip(*await together(*map(ask, prompts))))  # noqa: B905
+    asked = await together(*map(ask, prompts))
+    answers, verdicts = (pd.concat(parts, ignore_index=True) for parts in zip(*asked, strict=True))
     label_judge = context.manifest.label_judge.name
-    return {"answers": answers, **await context.analyse(model_tables, verdicts, label_judge, settings.labels)}
+    return {
+        "answers": answers,
+        **await context.analyse(model_tables, verdicts, label_judge, settings.labels, context.method.seed),
+    }
 
 
 async def combine(context: "Context", tables: Tables) -> Tables:
