@@ -32,7 +32,7 @@ def likelihood_ratio(base: np.ndarray, extra: np.ndarray, labels: np.ndarray) ->
 
 def incremental_validity(rows: pd.DataFrame, incorrect: pd.Series, risk: np.ndarray, method: Method) -> pd.DataFrame:
     """One row: the test, both models' out-of-fold AUROC, and the AURC of the probe and of popularity as gates."""
-    usable = (incorrect.notna() & rows["popularity"].notna()).to_numpy() & np.isfinite(risk)
+    usable = incorrect.notna().to_numpy() & rows["popularity"].notna().to_numpy() & np.isfinite(risk)
     rows, errors, risk = rows[usable], incorrect[usable].to_numpy(bool), risk[usable]
     names = rows["entity"].to_numpy()
     found: dict[str, Any] = {"n": len(rows), "errors": int(errors.sum()), "statistic": np.nan, "p_value": np.nan}

@@ -106,7 +106,7 @@ def _read_source(source: TableSource) -> pd.DataFrame:
         encoding=source.encoding,
         sheet=source.sheet,
     )
-    _check_names(table)
+    check_names(table)
     condition = _labels(table, "condition", CONDITIONS)
     kind = _kinds(table, condition)
     counted = PAPER_POPULARITY if PAPER_POPULARITY in table and "popularity" not in table else "popularity"
@@ -141,7 +141,7 @@ def _normalised(cells: pd.Series) -> pd.Series:
     return cells.map({text: normalise_label(text) for text in cells.unique()})
 
 
-def _check_names(table: pd.DataFrame) -> None:
+def check_names(table: pd.DataFrame) -> None:
     names = table["entity"]
     _refuse(table, names == "", "entity", "is empty. Fill it in, or remove the row.")
     too_long = f"is longer than {MAX_NAME_CHARACTERS} characters, which is the limit. Is this the right column?"
@@ -172,6 +172,9 @@ def _domains(table: pd.DataFrame, source: TableSource) -> pd.Series:
     domain = _normalised(_text(table, "domain"))
     if source.domain is None and (domain != "").any():
         _refuse(table, domain == "", "domain", "is empty. Fill it in, or remove the row if it is a note.")
+    labels = set(domain.unique())
+    slips = [label for label in labels if label.endswith((".", ",", ";", ":")) and label[:-1] in labels]
+    _refuse(table, domain.isin(slips), "domain", "differs from another domain only in punctuation. Spell them alike.")
     return domain.replace("", normalise_label(source.domain or DEFAULT_DOMAIN))
 
 

@@ -81,6 +81,11 @@ def strongest(candidates: list[Threshold]) -> Threshold:
     return min(reversed(candidates), key=lambda each: each.guaranteed_error)
 
 
+def rounded_up(bound: float) -> float:
+    """To three decimals, so that a printed bound is still a bound."""
+    return math.ceil(1000 * bound) / 1000
+
+
 def _ranks(rows: int) -> np.ndarray:
     """Evenly spaced in the square root of the rank, as a proportion's resolution is. The last answers every row."""
     count = math.ceil(math.sqrt(rows) / 2)

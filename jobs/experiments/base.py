@@ -50,7 +50,8 @@ class Detector:
     reads: Sequence["Records"] = ()
     """The model's records of the evaluation rows that the scores need. Their seconds and tokens are the gate's cost."""
     judge_calls: float = 0
-    """For each query."""
+    judge_seconds: float = 0
+    """Both for each query."""
 
 
 @dataclass(frozen=True)
