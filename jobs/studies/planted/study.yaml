@@ -14,6 +14,7 @@ prompts:
 judges: gold
 experiments:
   - behaviour
+  - gating
 
 behaviour:
   max_new_tokens: 8
