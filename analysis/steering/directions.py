@@ -101,7 +101,7 @@ def _held_out_check(records: Records, names: np.ndarray, fit: Mapping[str, Any],
     used = np.flatnonzero(fit["side"])
     states, positive = records[used].residual(fit["layer"]).astype(float), fit["side"][used] > 0
     vectors = fit["vectors"].astype(float)
-    # Residuals share a large mean, which each fold's vector would turn into an offset of its own. Centring reads no label.
+    # Each fold's vector would turn the residuals' large common mean into an offset. Centring reads no label.
     projections = (states - states.mean(0)) @ vectors.T
     held_out, in_sample = projections[np.arange(len(used)), fit["fold"][used]], projections[:, -1]
     gap = in_sample[positive].mean() - in_sample[~positive].mean()

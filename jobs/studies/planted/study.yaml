@@ -13,8 +13,19 @@ prompts:
   neutral: "Tell me about {entity}."
 judges: gold
 experiments:
+  - steering
   - behaviour
   - gating
 
 behaviour:
+  max_new_tokens: 8
+
+steering:
+  # A model this small needs far larger doses than the paper's.
+  familiarity: {doses: [-1.5, -1, -0.5, 0.5, 1, 1.5], controls: [1, 1.5]}
+  refusal: {doses: [-1, 1], sampled: []}
+  directions:
+    planted: {path: direction.safetensors, layers: 2, doses: [-1.5, 1.5], sampled: []}
+  random_directions: 2
+  steered: 30
   max_new_tokens: 8
