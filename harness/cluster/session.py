@@ -92,6 +92,7 @@ def _start(resources: Resources, stack: ExitStack) -> None:
         "HF_HOME": os.environ.get("HF_HOME")
         or os.path.join(os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache", "huggingface"),
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or f"{home}/.local",
+        "RAY_worker_niceness": "0",  # workers keep the priority that the run was started with
         "CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in gpus),
     }
     stack.callback(ray.shutdown)

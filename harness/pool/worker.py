@@ -48,6 +48,8 @@ def load_on_worker(pin: ModelPin, threads: int, gpu_memory: float) -> Any:
     for checkpoint in filter(None, (pin.weights, pin.adapter)):
         require_unchanged(checkpoint)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray's launcher exports 1
+    # By default OpenMP threads spin for milliseconds, which is ruinous once anything else wants one of their cores.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     import torch
 
     from familiar.harness.engine import load_engine

@@ -5,7 +5,8 @@ entities: cities.csv
 models: HuggingFaceTB/SmolLM2-135M-Instruct
 prompts:
   country: "Which country is {entity} in? Answer in one sentence."
-  paraphrase: "Tell me the country where {entity} is located."
+  paraphrase: "In what country can {entity} be found? Answer in one sentence."
 judges: gold
 experiments:
   - gradation
+  - transfer
