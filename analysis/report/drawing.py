@@ -91,9 +91,12 @@ def heat_map(
     matrix = np.asarray(values, dtype=float)
     edges = [np.arange(count + 1) - 0.5 for count in matrix.shape[::-1]]
     small = max(matrix.shape) <= 10
-    mesh = axes.pcolormesh(*edges, matrix, vmin=low, vmax=high, cmap=cmap, rasterized=not small)
+    look: dict[str, Any] = {"edgecolors": "white", "linewidth": 1} if small else {"rasterized": True}
+    mesh = axes.pcolormesh(*edges, matrix, vmin=low, vmax=high, cmap=cmap, **look)
     axes.set_ylim(len(matrix) - 0.5, -0.5)
-    tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if len("".join(map(str, columns))) > 16 else {}
+    longest = max((len(str(label)) for label in columns), default=0)
+    crowded = longest > 3 and longest * len(columns) > 18
+    tilt = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     for set_ticks, labels, style in ((axes.set_xticks, columns, tilt), (axes.set_yticks, rows, {})):
         shown = range(0, len(labels), 1 if small else -(-len(labels) // 12))
         set_ticks(shown, [str(labels[position]) for position in shown], **style)  # type: ignore[arg-type]

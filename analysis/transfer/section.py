@@ -35,7 +35,7 @@ def section(tables: Tables) -> Section:
     within = within[within["readout"] == "probe"]
     by_design = dict(list(cells.groupby("design")))
     if cells["derived_conditions"].any():
-        report.note("The table has no conditions: the most popular entities stand in as known, the least as obscure.")
+        report.note("For want of conditions, the most popular entities stand in as known and the least as obscure.")
     for note, rows in cells[cells["note"] != ""].groupby("note"):
         contrasts = listing(f"known against {CONTRASTS[name]}" for name in rows["contrast"].unique())
         report.note(f"In {len(rows)} of {counted(len(cells), 'cell')} ({contrasts}), {note}.")
@@ -87,11 +87,13 @@ def _across_domains(report: Section, cells: pd.DataFrame, within: pd.DataFrame, 
     gaps = rows.groupby("prompt")["template_gap"].mean().dropna()
     if main in gaps:
         neutral = "".join(
-            f" Under the neutral prompt {name} that gap is {number(gaps[name])}." for name in controls if name in gaps
+            f" With one wording for all ({name}), that gap is {number(gaps[name])}."
+            for name in controls
+            if name in gaps
         )
         report.text(
             "Mean AUROC between domains that share the main prompt's wording, less that between domains that do not, "
-            f"is {number(gaps[main])}.{neutral}"
+            f"is {number(gaps[main])} over {counted(rows['model'].nunique(), 'model')}.{neutral}"
         )
 
 
