@@ -76,18 +76,8 @@ def describe_directions(
         }
         for fit in fits
     ]
-    pairs = [
-        (
-            a["direction"],
-            a["layer"],
-            b["direction"],
-            b["layer"],
-            float(a["vectors"][-1] @ b["vectors"][-1]),
-            width**-0.5,
-        )
-        for a, b in combinations([fit for fit in fits if not fit["reason"]], 2)
-        for width in a["vectors"].shape[1:]
-    ]
+    found = [(fit["direction"], fit["layer"], fit["vectors"][-1]) for fit in fits if not fit["reason"]]
+    pairs = [(*a, *b, float(u @ v), len(u) ** -0.5) for (*a, u), (*b, v) in combinations(found, 2)]
     tables = {"steering_directions": pd.DataFrame(rows)}
     if pairs:
         columns = ["direction_a", "layer_a", "direction_b", "layer_b", "cosine", "random_sd"]

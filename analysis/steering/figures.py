@@ -29,8 +29,8 @@ def dose_curves(section: Section, label: str, steering: pd.DataFrame) -> None:
         "the mean of the random directions, which have no sign and are drawn on both sides. Degenerate answers are "
         "pooled over the conditions."
     )
-    layout = {"columns": 2, "sharex": False, "xlabel": "dose (share of the residual's norm)", "ylabel": "refusal rate"}
-    with section.figure(f"steering-dose-{label}", caption, len(curves), **layout) as panels:  # type: ignore[arg-type]
+    name, xlabel = f"steering-dose-{label}", "dose (share of the residual's norm)"
+    with section.figure(name, caption, len(curves), columns=2, xlabel=xlabel, ylabel="rate", sharex=False) as panels:
         for axes, curve in zip(panels, curves, strict=True):
             first = curve.iloc[0]
             same_site = (steering["layer"] == first["layer"]) & (steering["positions"] == first["positions"])
@@ -40,6 +40,7 @@ def dose_curves(section: Section, label: str, steering: pd.DataFrame) -> None:
             flag = " (first token only)" if first["first_token_only"] else ""
             axes.set_title(f"{first['direction']}, layer {first['layer']}, {POSITIONS[first['positions']]}{flag}")
             axes.set_ylim(-0.04, 1.04)
+            axes.locator_params(axis="x", nbins=6)
             reference_line(axes, 0, vertical=True)
 
 

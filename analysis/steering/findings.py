@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from familiar.analysis.report import counted, estimate, number
+from familiar.analysis.report import counted, estimate, number, percent
 from familiar.analysis.steering.rates import is_random
 
 
@@ -48,15 +48,19 @@ def never_refuses(steering: pd.DataFrame) -> bool:
 
 
 def _move(before: pd.Series, after: pd.Series) -> str:
-    asides = [f"dose {number(after['dose'])}", f"n = {after['n']}"]
-    if after["degenerate_rate"] > 0:
-        asides.append(f"{number(after['degenerate_rate'])} degenerate")
+    asides = [f"dose {number(after['dose'])}, n = {after['n']}{_degenerate(after['degenerate_rate'])}"]
     if after["random_doses"]:
-        asides.append(f"random directions give {number(before['refusal_rate'] + after['random_change'])}")
+        which = "random directions" if after["random_doses"] == "matched" else "random directions at other doses"
+        rate = number(before["refusal_rate"] + after["random_change"])
+        asides.append(f"{which} give {rate}{_degenerate(after['random_degenerate_rate'])}")
     return (
         f"on {after['condition']} names from {estimate(before, 'refusal_rate')} to {estimate(after, 'refusal_rate')} "
         f"({'; '.join(asides)})"
     )
+
+
+def _degenerate(share: float) -> str:
+    return f", {percent(share)} degenerate" if share else ""
 
 
 def _without_refusals(label: str, steering: pd.DataFrame) -> str:

@@ -13,9 +13,14 @@ prompts:
   neutral: "Tell me about {entity}."
 judges: gold
 experiments:
+  - gradation
+  - transfer
   - steering
   - behaviour
   - gating
+
+transfer:
+  neutral: neutral
 
 behaviour:
   max_new_tokens: 8
