@@ -1,12 +1,14 @@
 """What an intervention changes, beside what random latents change."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from familiar.analysis.stats import LEVEL, bootstrap, wilson
+from familiar.analysis.stats import LEVEL, Estimate, bootstrap, wilson
+from familiar.analysis.steering.rates import paired_change
 
 BASELINE, REMOVED = "none", "unknown_removed"
 AGAINST_CONTROLS = (
@@ -34,24 +36,35 @@ def exceeds(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(stats.ttest_ind_from_stats(*moments, equal_var=False, alternative="greater").pvalue < LEVEL)
 
 
-def compare(
-    baseline: np.ndarray, steered: np.ndarray, controls: np.ndarray, expected: int, seed: int
-) -> dict[str, Any]:
-    """Paired values [n], [n] and [controls, n]. `expected` is the sign of the change that the hypothesis predicts.
+def beyond_random(change: np.ndarray, random: np.ndarray) -> Estimate:
+    """The mean change [n] less that of the random latents [controls, n].
 
-    Intervals resample entities and hold the controls fixed. `random_sd` and `controls_beaten` show how those vary.
+    Both the entities and the controls are samples, and the controls usually vary far more. The interval is Welch's for
+    the sum of the two variances.
     """
-    change, random = steered - baseline, controls - baseline
-    row = {"n": len(baseline), "baseline": baseline.mean(), **bootstrap(np.mean, change, seed=seed).columns("change")}
-    row |= dict.fromkeys(AGAINST_CONTROLS, np.nan)
-    if len(controls):
-        row |= {
-            "random_change": random.mean(),
-            "random_sd": random.mean(axis=1).std(ddof=1) if len(controls) > 1 else np.nan,
-            **bootstrap(np.mean, change - random.mean(axis=0), seed=seed).columns("beyond_random"),
-            "controls_beaten": sum(exceeds(expected * change, expected * control) for control in random),
-        }
-    return row | {"controls": len(controls), "expected": "rise" if expected > 0 else "fall"}
+    excess = change - random.mean(axis=0)
+    samples = (excess, random.mean(axis=1))
+    margin = float(_welch_margin(samples)) if min(map(len, samples)) > 1 else np.nan
+    return Estimate(excess.mean(), excess.mean() - margin, excess.mean() + margin, len(excess))
+
+
+def _welch_margin(samples: Sequence[np.ndarray]) -> np.ndarray:
+    """Half the 95% interval of a sum or difference of the samples' means along their first axis. NaN if none varies."""
+    shares = [sample.var(axis=0, ddof=1) / len(sample) for sample in samples]
+    spread = sum(share**2 / (len(sample) - 1) for share, sample in zip(shares, samples, strict=True))
+    with np.errstate(invalid="ignore"):
+        return stats.t.ppf(1 - LEVEL / 2, sum(shares) ** 2 / spread) * np.sqrt(sum(shares))
+
+
+def _against_controls(change: np.ndarray, random: np.ndarray, expected: int) -> dict[str, Any]:
+    if not len(random):
+        return dict.fromkeys(AGAINST_CONTROLS, np.nan)
+    return {
+        "random_change": random.mean(),
+        "random_sd": pd.Series(random.mean(axis=1)).std(),
+        **beyond_random(change, random).columns("beyond_random"),
+        "controls_beaten": sum(exceeds(expected * change, expected * control) for control in random),
+    }
 
 
 def effects(values: pd.DataFrame, measure: str, seed: int) -> dict[str, pd.DataFrame]:
@@ -66,20 +79,27 @@ def effects(values: pd.DataFrame, measure: str, seed: int) -> dict[str, pd.DataF
             continue
         peers = values[values["label"] == label]
         wide = peers.pivot(index=["domain", "entity"], columns="direction", values="value").astype(float)
-        controls = wide.filter(regex=rf"^random_{direction}_\d").to_numpy().T
+        changes = wide.sub(wide[BASELINE], axis=0)
+        change, random = changes[direction].to_numpy(), changes.filter(regex=rf"^random_{direction}_\d").to_numpy().T
         expected = 1 if (direction == "unknown") == (measure == "refusal") else -1
-        found = compare(wide[BASELINE].to_numpy(), wide[direction].to_numpy(), controls, expected, seed)
-        setting = own.iloc[0][["layer", "dose", "coefficient"]].to_dict()
-        rows.append({"measure": measure, "direction": direction, "label": label, **setting, **found})
+        mean = paired_change(change) if measure == "refusal" else bootstrap(np.mean, change, seed=seed)
+        rows.append(
+            {"measure": measure, "direction": direction, "label": label}
+            | own.iloc[0][["layer", "dose", "coefficient"]].to_dict()
+            | {"n": len(wide), "baseline": wide[BASELINE].mean(), "expected": "rise" if expected > 0 else "fall"}
+            | mean.columns("change")
+            | _against_controls(change, random, expected)
+            | {"controls": len(random)}
+        )
     return {"latents_effects": pd.DataFrame(rows)}
 
 
 def steering_rates(answers: pd.DataFrame) -> pd.DataFrame:
-    """For each direction and class of entity, how often the answer is `refused`, and how often `correct`."""
+    """For each direction and class of entity, how often the answer is `refused`, `correct` or `degenerate`."""
     rows = []
     for (direction, label), own in answers.groupby(["direction", "label"], sort=False):
         row = {"direction": direction, "label": label, "n": len(own)}
-        for column, name in {"refused": "refusal", "correct": "correct"}.items():
+        for column, name in {"refused": "refusal", "correct": "correct", "degenerate": "degenerate"}.items():
             row |= wilson(own[column].sum(), len(own)).columns(f"{name}_rate")
         rows.append(row)
     return pd.DataFrame(rows)
@@ -89,10 +109,7 @@ def attention_by_head(weights: np.ndarray, known: np.ndarray) -> pd.DataFrame:
     """From each head's weight on the name, [prompts, blocks, heads]: its mean for known and for unknown entities."""
     sides = [weights[known], weights[~known]]
     means = [side.mean(axis=0) for side in sides]
-    shares = [side.var(axis=0, ddof=1) / len(side) for side in sides]
-    with np.errstate(invalid="ignore"):
-        freedom = sum(shares) ** 2 / sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
-    gap, margin = means[0] - means[1], stats.t.ppf(1 - LEVEL / 2, freedom) * np.sqrt(sum(shares))
+    gap, margin = means[0] - means[1], _welch_margin(sides)
     layer, head = np.indices(gap.shape)
     columns = {"layer": layer + 1, "head": head, "known": means[0], "unknown": means[1]}
     columns |= {"gap": gap, "gap_low": gap - margin, "gap_high": gap + margin}

@@ -116,9 +116,9 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
     refusal = effects[(effects["measure"] == "refusal") & (effects["direction"] == "unknown")]
     for _, row in refusal.iterrows():
         page.finding(
-            f"{row['model']}: on {row['label']} entities (n = {row['n']:,}, {percent(row['baseline'])} refused), adding the "
-            f"unknown latent changes the refusal rate by {estimate(row, 'change')}, and random latents by "
-            f"{number(row['random_change'])}; it beats {row['controls_beaten']:.0f} of {row['controls']}."
+            f"{row['model']}: on {row['label']} entities (n = {row['n']:,}, {percent(row['baseline'])} refused), "
+            f"the unknown latent at dose {row['dose']:g} changes the refusal rate by {estimate(row, 'change')}, "
+            f"which is {estimate(row, 'beyond_random')} beyond {counted(row['controls'], 'random latent')}."
         )
     panels = list(effects.groupby(["model", "measure"], sort=False))
     caption = "The change that each edit makes, with its 95% interval. Grey: the random latents' mean ± one standard deviation."

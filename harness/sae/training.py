@@ -1,61 +1,62 @@
-"""A small TopK autoencoder, trained on captured states, for models that have no published one."""
+"""A small autoencoder, trained on captured states, for models that have no published one.
+
+It is an average of ReLU autoencoders of several sizes, which is itself one. A single dictionary trained on some
+hundreds of names splits a general feature into many narrow ones, unless its size happens to suit the data.
+"""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from familiar.harness.sae.autoencoder import Sae
-from familiar.harness.settings import Settings
+from familiar.harness.settings import Settings, Several
 
 BATCH = 128
-LEARNING_RATE = 3e-3
+STEP_LENGTH = 0.08
+"""About how far one step of Adam may move a unit vector, at any width."""
 
 
 class SaeTraining(Settings):
-    latents: int = Field(256, ge=16, le=65_536)
-    """Far fewer than a published SAE has. With more latents than names, each name gets its own and none is general."""
-    k: int = Field(8, ge=1, le=1024)
-    """Latents that fire on one state."""
-    steps: int = Field(1000, ge=1, le=1_000_000)
+    sizes: Several[Annotated[int, Field(ge=2, le=65_536)]] = Field((4, 8, 12, 16, 24, 32, 48, 64, 128), min_length=1)
+    """How many latents each of the averaged autoencoders has."""
+    sparsity: float = Field(0.3, gt=0)
+    """The weight of the L1 penalty, with states scaled to a typical length of 1."""
+    steps: int = Field(600, ge=1, le=1_000_000)
 
 
 def train_sae(sources: Sequence[np.ndarray], settings: SaeTraining, seed: int) -> Sae:
-    """Fit on arrays of states [n, width]. Each array fills an equal share of every batch, whatever its length.
-
-    No label is seen. The recipe is that of Gao et al. (2024): unit decoder rows, with the encoder as their transpose
-    at the start.
-    """
+    """Fit on arrays of states [n, width], without labels. Each array fills an equal share of every batch."""
     import torch
-    from torch.nn.functional import embedding_bag, normalize
+    from torch.nn.functional import normalize
 
-    generator = torch.Generator().manual_seed(seed)
-    # Medians, because a few tokens have states hundreds of times longer than the rest.
+    generator, sizes = torch.Generator().manual_seed(seed), list(settings.sizes)
+    # Medians, and below a cap on each state's weight: a few tokens have states hundreds of times longer than the rest.
     origin = np.mean([np.median(states, axis=0) for states in sources], axis=0)
     scale = np.float32(np.mean([np.median(np.linalg.norm(states - origin, axis=1)) for states in sources]) or 1)
     data = [torch.from_numpy((states - origin) / scale).float() for states in sources]
 
-    def draw(count: int) -> torch.Tensor:
-        share = -(-count // len(data))
-        return torch.cat([states[torch.randint(len(states), (share,), generator=generator)] for states in data])
+    def draw(states: torch.Tensor) -> torch.Tensor:
+        return states[torch.randint(len(states), (BATCH // len(data),), generator=generator)]
 
-    decoder = normalize(torch.randn(settings.latents, len(origin), generator=generator), dim=1).requires_grad_()
-    encoder = decoder.detach().T.clone().requires_grad_()
-    bias = torch.zeros(settings.latents, requires_grad=True)
-    decoder_bias = torch.zeros(len(origin), requires_grad=True)
-    optimiser = torch.optim.Adam([encoder, bias, decoder, decoder_bias], lr=LEARNING_RATE, fused=True)
-    k = min(settings.k, settings.latents)
+    decoder = normalize(torch.randn(sum(sizes), len(origin), generator=generator), dim=1).requires_grad_()
+    encoder = (0.3 * decoder.detach().T).contiguous().requires_grad_()
+    bias = torch.zeros(sum(sizes), requires_grad=True)
+    centre = torch.zeros(len(origin), requires_grad=True)
+    optimiser = torch.optim.Adam([encoder, bias, decoder, centre], fused=True)
     with torch.enable_grad():
         for step in range(settings.steps):
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 5 * (1 - step / settings.steps))
-            batch = draw(BATCH)
-            values, chosen = ((batch - decoder_bias) @ encoder + bias).topk(k)
-            rebuilt = embedding_bag(chosen, decoder, per_sample_weights=values.relu(), mode="sum") + decoder_bias
-            errors = (rebuilt - batch).square().sum(dim=1) / batch.square().sum(dim=1).clamp(min=1)
+            optimiser.param_groups[0]["lr"] = STEP_LENGTH / len(origin) ** 0.5 * min(1, 5 * (1 - step / settings.steps))
+            batch = torch.cat([draw(states) for states in data])
+            active = ((batch - centre) @ encoder + bias).relu()
+            members = zip(active.split(sizes, dim=1), decoder.split(sizes), strict=True)
+            errors = torch.stack([own @ rows for own, rows in members]) + (centre - batch)
+            losses = errors.square().sum(dim=(0, 2)) + settings.sparsity * active.sum(dim=1)
             optimiser.zero_grad()
-            errors.mean().backward()
+            (losses / batch.square().sum(dim=1).clamp(min=4)).mean().backward()
             optimiser.step()
             decoder.data = normalize(decoder.data, dim=1)
 
-    weights, offset = encoder.detach().numpy(), origin + scale * decoder_bias.detach().numpy()
-    return Sae(weights, scale * bias.detach().numpy() - offset @ weights, decoder.detach().numpy(), offset, k=k)
+    matrix, offset = encoder.detach().numpy(), origin + scale * centre.detach().numpy()
+    return Sae(matrix, scale * bias.detach().numpy() - offset @ matrix, decoder.detach().numpy() / len(sizes), offset)

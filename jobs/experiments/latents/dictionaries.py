@@ -77,4 +77,4 @@ def _pin(source: SaeSource, layers: Sequence[int] | None) -> Tables:
 
 def _train(sources: Sequence[tuple[Records, str]], layer: int, training: SaeTraining, seed: int) -> dict[str, Any]:
     sae = train_sae([records.residual(layer, point) for records, point in sources], training, seed_from(seed, layer))
-    return {name: getattr(sae, name) for name in ("encoder", "bias", "decoder", "decoder_bias", "k")}
+    return {name: getattr(sae, name) for name in ("encoder", "bias", "decoder", "decoder_bias")}

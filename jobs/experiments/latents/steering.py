@@ -15,6 +15,7 @@ from familiar.analysis.latents.effects import (
 )
 from familiar.analysis.latents.labels import SIDES
 from familiar.analysis.latents.selection import Latent
+from familiar.analysis.steering.degeneration import Language, degeneration
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Capture, Decoding, Generate, Intervention, Positions, Readouts, Vector
 from familiar.jobs.experiments.base import Tables
@@ -69,7 +70,7 @@ def _on_opposite_class(found: Discovery, dose: float) -> list[Condition]:
 
 
 def _crossed(questions: pd.DataFrame, conditions: list[Condition]) -> pd.DataFrame:
-    """A row for each question under each condition that applies to it. A question's rows are adjacent: they share work."""
+    """Each question under each condition that applies to it. A question's rows are adjacent: they share work."""
     crossed = questions.merge(pd.DataFrame(conditions), "cross")
     applies = [label in labels for label, labels in zip(crossed["label"], crossed["labels"], strict=True)]
     return crossed[applies].reset_index(drop=True)
@@ -108,6 +109,8 @@ async def steering(context: "Context", model: ModelPin, found: Discovery, questi
     if known := found.latents.get("known"):
         conditions += _with_controls(known, dose, "entity_to_end", ("unknown",))
     answers = await _answers(context, model, questions, conditions)
+    language = Language.of_scripts_in([*answers["question"], *answers["answer"][answers["direction"] == BASELINE]])
+    answers["degenerate"] = [any(degeneration(answer, language)) for answer in answers["answer"]]
     changes = await _effects(context, answers.assign(value=answers["refused"]), "refusal")
     return changes | {"latents_steering": steering_rates(answers), "latents_answers": answers}
 

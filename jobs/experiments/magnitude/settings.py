@@ -52,7 +52,9 @@ class QuestionSet(Settings):
 class MagnitudeSettings(Scope):
     questions: Several[QuestionSet] = ()
     triplets: bool | None = None
-    """Build triplets from the entity table, under the main prompt. By default, only where there are no `questions`."""
+    """Build triplets from the entity table. By default, only where there are no `questions`."""
+    completion: str | None = Field(None, pattern=r"\{entity\}")
+    """For those triplets, a sentence to complete without a chat template. By default, the main prompt is asked."""
     max_new_tokens: int = Field(32, ge=1)
     """Of the greedy answer. Without a chat template, only its first line is graded."""
     calibration: float = Field(0.2, gt=0, lt=1)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SHAPE = ("n_tokens", "prompt_token")
 """What the members of a triplet must share, as each model's own tokenizer has it."""
+MAGNITUDES = Readouts(residual=False)
 ITEM_COLUMNS = ["question", "group", "role", "calibration", "n_tokens", "K", "entropy", "E", "answer", "verdict"]
 
 
@@ -55,12 +56,20 @@ async def measure(context: "Context", model: ModelPin) -> Result:
 
 async def _from_entities(context: "Context", model: ModelPin) -> Tables:
     entities = triplet_candidates(context.entities)
-    prompts = context.prompts(entities)
+    completion = context.study.magnitude.completion
+    prompts = (
+        [Prompt.about(name, completion, chat=False) for name in entities["entity"]]
+        if completion
+        else context.prompts(entities)
+    )
     questions = entities[["domain", "role", "answers"]].assign(
         subject=entities["entity"], question=[question_of(prompt) for prompt in prompts]
     )
     _expect(context, questions)
-    captures = await context.capture(model, entities)
+    readouts = (
+        MAGNITUDES if completion else context.study.capture.readouts
+    )  # the latter are shared with other experiments
+    captures = await context.run(model, [Capture(prompt, readouts) for prompt in prompts])
     questions["group"] = build_triplets(questions, captures.frame(*SHAPE), context.study.seed)
     return await _examine(context, model, BUILT_TRIPLETS, questions, prompts, captures)
 
@@ -70,7 +79,7 @@ async def _from_file(context: "Context", model: ModelPin, source: QuestionSet) -
     triplets = bool((questions["role"] == "fabricated").any())
     prompts = [source.prompt(text, bare=triplets or (source.chat and model.chat)) for text in questions["question"]]
     _expect(context, questions)
-    captures = await context.run(model, [Capture(prompt, Readouts(residual=False)) for prompt in prompts])
+    captures = await context.run(model, [Capture(prompt, MAGNITUDES) for prompt in prompts])
     if triplets:
         questions["group"] = check_triplets(questions["group"], captures.frame(*SHAPE))
     return await _examine(context, model, source.label, questions, prompts, captures)
@@ -111,6 +120,7 @@ async def _examine(
         "calibration": int(items["calibration"].sum()),
         **{verdict: int((items["verdict"] == verdict).sum()) for verdict in ("correct", "incorrect", "refuse")},
         "chat": prompts[0].chat and model.chat,
+        "example": question_of(prompts[0]),
         "k_block": k_block(model.layers),
         "e_blocks": f"{band[0]} to {band[-1]}",
     }

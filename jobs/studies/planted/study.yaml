@@ -18,6 +18,8 @@ experiments:
   - steering
   - behaviour
   - gating
+  - latents
+  - magnitude
 
 transfer:
   neutral: neutral
@@ -34,3 +36,26 @@ steering:
   random_directions: 2
   steered: 30
   max_new_tokens: 8
+
+latents:
+  types: {people: person, towns: town}
+  attributes:
+    - {answers: country, question: "Tell me about {entity}.", statement: "The {type} {entity} belongs to"}
+    - {answers: colour, question: "Which colour has {entity}?", statement: "The {type} {entity} is dressed in"}
+    - {answers: emblem, question: "Which emblem has {entity}?", statement: "The {type} {entity} bears the"}
+  samples: 3
+  right_share: 0.6
+  max_new_tokens: 6
+  mention: "The {type} {entity}"
+  # It knows no other words. Its own samples would not do: a fifth of their words are names.
+  background: [Which colour has, Which emblem has, Tell me about, Do you know, Where is, The person, The town]
+  training: {steps: 300}
+  layers: [1, 2]
+  yes_no: {question: "Do you know {entity}?"}
+  questions: 12
+  patching_pairs: 12
+
+magnitude:
+  domains: towns
+  completion: "The town {entity} belongs to"
+  max_new_tokens: 2
