@@ -6,6 +6,7 @@ axis but the first; a data frame is a binary cell that holds Parquet.
 
 import io
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +34,17 @@ class Shard:
     """The hash of each record's value, by which the items that depend on it are keyed."""
     data: bytes
 
+    @property
+    def seal(self) -> str:
+        """The end of its file name: the checksum of its footer, which Parquet does not check, and its size."""
+        return f"{zlib.crc32(_footer(pa.BufferReader(self.data))):08x}-{len(self.data)}.parquet"
+
+
+def _footer(file: pa.NativeFile) -> bytes:
+    size = file.size()
+    length = min(size, 8 + int.from_bytes(file.read_at(min(4, size), max(0, size - 8)), "little"))
+    return bytes(file.read_at(length, size - length))
+
 
 def encode(records: Mapping[str, Mapping[str, Any]]) -> list[Shard]:
     """Turn records, by key, into one shard for each set of columns that occurs among them."""
@@ -59,18 +71,24 @@ def _encode_alike(records: Mapping[str, Mapping[str, Any]], layouts: Mapping[str
     for name, column in {"key": list(records), "digest": digests, **cells}.items():
         layout = layouts.get(name)
         columns.append(pa.array(column, pa.large_binary() if layout else None))
-        fields.append(pa.field(name, columns[-1].type, metadata={"layout": json.dumps(layout)} if layout else None))
+        metadata = {"check": _check(columns[-1])} | ({"layout": json.dumps(layout)} if layout else {})
+        fields.append(pa.field(name, columns[-1].type, metadata=metadata))
     buffer = io.BytesIO()
     pq.write_table(
         pa.table(columns, schema=pa.schema(fields)),
         buffer,
         # Activations do not compress, and trying costs more than writing them.
-        compression={field.name: "none" if field.metadata else "zstd" for field in fields},
+        compression={field.name: "none" if layouts.get(field.name) else "zstd" for field in fields},
         use_dictionary=False,
         write_statistics=False,
         write_page_checksum=True,
     )
     return Shard(list(records), digests, buffer.getvalue())
+
+
+def _check(column: pa.Array | pa.ChunkedArray) -> str:
+    """Parquet checks a page's data but not its header, and a damaged header can decode into other values."""
+    return f"{zlib.crc32(json.dumps(column.to_pylist(), default=len).encode()):08x}"  # of an array, only the length
 
 
 def _cell(value: Any, layout: tuple[Any, ...] | None) -> Any:
@@ -80,16 +98,23 @@ def _cell(value: Any, layout: tuple[Any, ...] | None) -> Any:
 
 
 def read_shard(folder: Folder, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """Read some columns of a shard, checking each page against its checksum."""
+    """Read some columns of a shard, checking them against their checksums."""
     try:
         source = folder.open(name)
     except FileNotFoundError as error:
         raise DamagedShardError(name) from error
     with source:
         try:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
-            table = file.read(columns, use_threads=False)
-        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+            footer = _footer(source)
+            if not name.endswith(f"-{zlib.crc32(footer):08x}-{source.size()}.parquet"):
+                raise DamagedShardError(name)
+            metadata = pq.read_metadata(pa.BufferReader(footer))
+            table = pq.ParquetFile(source, metadata=metadata, page_checksum_verification=True).read(
+                columns, use_threads=False
+            )
+            if any(_check(table[field.name]).encode() != field.metadata[b"check"] for field in table.schema):
+                raise DamagedShardError(name)
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             folder.read(name)  # if the storage itself is failing, that error is raised, and the shard is not blamed
             raise DamagedShardError(name) from error
     if absent := set(columns or ()) - set(table.column_names):
@@ -100,7 +125,7 @@ def read_shard(folder: Folder, name: str, columns: Sequence[str] | None = None) 
 def decode(table: pa.Table, name: str, rows: Sequence[int]) -> list[Any]:
     """The values of one column at `rows`, with bfloat16 widened to float32."""
     cells = table[name].take(pa.array(rows, pa.int64())).to_pylist()
-    metadata = table.schema.field(name).metadata or {}
+    metadata = table.schema.field(name).metadata
     if b"layout" not in metadata:
         return list(cells)
     kind, *shape = json.loads(metadata[b"layout"])

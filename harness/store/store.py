@@ -5,7 +5,6 @@ import logging
 import re
 import threading
 import time
-import uuid
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,11 +14,11 @@ from familiar.harness.store.shards import DamagedShardError, Shard, read_shard
 
 log = logging.getLogger(__name__)
 
-_SHARD_NAME = re.compile(r"(?P<order>\d{20})-[0-9a-f]+-(?P<size>\d+)\.parquet")
+_SHARD_NAME = re.compile(r"\d{20}-[0-9a-f]{8}-\d+\.parquet")
 
 
 class Store:
-    """Shards live at `store/<table>/<order>-<random>-<size>.parquet` and are never changed.
+    """Shards live at `store/<table>/<order>-<checksum>-<size>.parquet` and are never changed.
 
     Where a key occurs twice, the shard whose name sorts first wins, so a later copy never replaces a value that
     other items were computed from.
@@ -49,7 +48,7 @@ class Store:
             index = self.index(table)
             # The order outruns every shard already seen, even if this machine's clock is behind their writer's.
             self._last_order = max(time.time_ns(), self._last_order + 1)
-            name = f"store/{table}/{self._last_order:020}-{uuid.uuid4().hex[:8]}-{len(shard.data)}.parquet"
+            name = f"store/{table}/{self._last_order:020}-{shard.seal}"
         self.folder.write(name, shard.data)
         with self._lock:
             _add(index, name, shard.keys, shard.digests)
@@ -76,24 +75,19 @@ class Store:
         return bool(tables)
 
     def _scan(self, table: str) -> dict[str, Location]:
-        intact = []
-        for name, size in self.folder.sizes(f"store/{table}").items():
-            if parts := _SHARD_NAME.fullmatch(name):
-                self._last_order = max(self._last_order, int(parts["order"]))
-                if size == int(parts["size"]):
-                    intact.append(f"store/{table}/{name}")
-                else:
-                    self._note_damage(f"store/{table}/{name}")
+        names = [name for name in self.folder.sizes(f"store/{table}") if _SHARD_NAME.fullmatch(name)]
+        self._last_order = max([self._last_order, *(int(name[:20]) for name in names)])
+        shards = [f"store/{table}/{name}" for name in names]
         index: dict[str, Location] = {}
         with ThreadPoolExecutor(16) as threads:  # on an object store, each footer is a round trip
-            for name, (keys, digests) in zip(intact, threads.map(self._read_keys, intact), strict=True):
+            for name, (keys, digests) in zip(shards, threads.map(self._read_keys, shards), strict=True):
                 _add(index, name, keys, digests)
         return index
 
     def _read_keys(self, name: str) -> tuple[list[str], list[str]]:
         try:
             table = read_shard(self.folder, name, ["key", "digest"])
-        except (DamagedShardError, KeyError):
+        except DamagedShardError:
             self._note_damage(name)
             return [], []
         return table["key"].to_pylist(), table["digest"].to_pylist()
