@@ -33,7 +33,7 @@ def population(rows: pd.DataFrame) -> str:
     spread = f", sampled from popularity deciles {deciles.min()} to {deciles.max()}," if len(deciles) else ""
     domains = ", ".join(sorted(rows["domain"].unique()))
     return (
-        f"names mixed like the study's {len(rows):,} held-out ones: {len(real):,} real{spread} and "
+        f"names mixed like the study's {len(rows):,} labelled, held-out ones: {len(real):,} real{spread} and "
         f"{len(rows) - len(real):,} fabricated ({domains})"
     )
 

@@ -64,9 +64,7 @@ def draw_costs(section: Section, costs: pd.DataFrame, gates: list[str]) -> None:
         cells = ((model, rows, cost) for model, rows in models for cost in _COSTS)
         for axes, (model, rows, cost) in zip(panels, cells, strict=True):
             for _, row in rows.iterrows():
-                whiskers(
-                    axes, row[cost], row["auroc"], row["auroc_low"], row["auroc_high"], **_style(row["gate"], gates)
-                )
+                axes.plot(row[cost], row["auroc"], linestyle="none", **_style(row["gate"], gates) | {"markersize": 5})
             reference_line(axes, 0.5)
             axes.set_xlabel(_COSTS[cost])
             if cost == "model_ms":

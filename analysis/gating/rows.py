@@ -1,9 +1,8 @@
 """Which rows train the gates, and what the gates are asked to predict on the others."""
 
-import numpy as np
 import pandas as pd
 
-from familiar.analysis.stats import wilson
+from familiar.analysis.behaviour.rates import clustered_rate, entity_ids
 
 FAMILIAR_FROM_DECILE = 7
 ALL = "all"
@@ -46,18 +45,15 @@ def targets(evaluation: pd.DataFrame, labels: pd.DataFrame, *, refusals_count: b
 
 
 def refusal_rates(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """The share of answers that are refusals, by kind, in each domain and in all.
-
-    An entity's answers are not independent, so the interval counts each entity as one observation.
-    """
+    """The share of answers that are refusals, by kind, in each domain and in all."""
     known = verdicts[verdicts["refused"].notna()]
     scopes = [(ALL, known), *(known.groupby("domain") if known["domain"].nunique() > 1 else ())]
     table = []
     for domain, scope in scopes:
         for kind in ("real", "fabricated"):
             answers = scope[scope["kind"] == kind]
-            entities, refused = len(answers.drop_duplicates(["domain", "entity"])), int(answers["refused"].sum())
-            rate = wilson(refused / len(answers) * entities if entities else np.nan, entities)
-            counts = {"n": entities, "answers": len(answers), "refusals": refused}
+            refused, entity = answers["refused"].to_numpy(bool), entity_ids(answers)
+            rate = clustered_rate(refused, entity)
+            counts = {"n": len(set(entity)), "answers": len(answers), "refusals": int(refused.sum())}
             table.append({"domain": domain, "kind": kind, **counts, **rate.columns("refusal_rate")})
     return pd.DataFrame(table)

@@ -68,7 +68,7 @@ def _add_findings(page: Section, estimated: pd.DataFrame, tables: Tables) -> Non
 def _guarantee(rule: pd.Series) -> str:
     bound = percent(rounded_up(rule["guaranteed_error"]), 1)
     promise = (
-        f"lets through {rule['answered']:,} of {rule['n']:,} held-out names, and with {100 * rule['confidence']:g}% "
+        f"lets through {rule['answered']:,} of {rule['n']:,} labelled names, and with {100 * rule['confidence']:g}% "
         f"confidence at most {bound} of the names it lets through are {OUTCOMES[rule['target']]}"
     )
     if rule["achieved"]:
