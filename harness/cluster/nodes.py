@@ -39,12 +39,6 @@ def is_alive(node_id: str) -> bool:
     return any(node["NodeID"] == node_id and node["Alive"] for node in ray.nodes())
 
 
-def launchable() -> list[dict[str, float]]:
-    """The resources of each kind of node that the autoscaler may add."""
-    config = state.state.get_cluster_config()
-    return [dict(group.resources) for group in config.node_group_configs if group.max_count] if config else []
-
-
 class Survey:
     def __init__(self, resources: Resources) -> None:
         self.nodes: dict[str, Node] = {}

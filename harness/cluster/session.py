@@ -51,7 +51,7 @@ def best_dtype(resources: Resources) -> str:
     with connect(resources):
         import ray
 
-        from familiar.harness.cluster.nodes import launchable
+        from familiar.harness.cluster.autoscaler import launchable
 
         shapes = [shape for shape in [ray.cluster_resources(), *launchable()] if shape.get("GPU")]
     kinds = {name.removeprefix("accelerator_type:") for shape in shapes for name in shape}

@@ -6,7 +6,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from familiar.harness.cluster.nodes import Survey, is_alive, launchable
+from familiar.harness.cluster.autoscaler import launchable
+from familiar.harness.cluster.nodes import Survey, is_alive
 from familiar.harness.cluster.resources import Resources
 from familiar.harness.items import MODEL_STAGES, Failure, Item, Outcomes
 from familiar.harness.pins import ModelPin
