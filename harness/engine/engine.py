@@ -10,6 +10,7 @@ import numpy as np
 
 from familiar.harness.engine.answers import stop_tokens
 from familiar.harness.engine.batching import Limits
+from familiar.harness.engine.cpu import prepack_linears
 from familiar.harness.engine.forward.paths import FastPath, Path, PlainPath
 from familiar.harness.engine.forward.sequence import Sequence, check_layer, entity_position, resolve
 from familiar.harness.engine.generation import Generation, check_decoding
@@ -28,11 +29,19 @@ class Engine:
     """Runs rows on a transformers causal language model, whose weights it shares and which it never changes.
 
     `date`, in ISO form, is what the chat template prints as today. `fast=False` asks for the plain forward, one
-    prompt at a time. Building an engine costs a few short passes, so keep it.
+    prompt at a time. `prepack` speeds up float32 on a CPU with a second copy of the weights, which must then not
+    change. Building an engine costs a few short passes, so keep it.
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any, date: str | None = None, *, fast: bool = True, limits: Limits | None = None
+        self,
+        model: Any,
+        tokenizer: Any,
+        date: str | None = None,
+        *,
+        fast: bool = True,
+        prepack: bool = False,
+        limits: Limits | None = None,
     ) -> None:
         self.renderer = Renderer(tokenizer, date)
         self._plain = PlainPath(model)
@@ -41,7 +50,7 @@ class Engine:
         self.limits = limits or Limits.automatic(self.anatomy)
         self._fast: FastPath | None = None
         self._packing_limit = 0
-        obstacle = self._try_fast_path(model) if fast else "that was asked for"
+        obstacle = self._try_fast_path(model, prepack) if fast else "that was asked for"
         self.fast = obstacle is None
         self.note = f"{type(self.anatomy.model).__name__} runs on " + (
             "the fast path." if self.fast else f"its plain forward, one prompt at a time: {obstacle}."
@@ -85,9 +94,11 @@ class Engine:
                 residuals[index] = record["residual"]
         return residuals
 
-    def _try_fast_path(self, model: Any) -> str | None:
+    def _try_fast_path(self, model: Any, prepack: bool) -> str | None:
         try:
             path = FastPath(model)
+            if prepack:
+                prepack_linears(path.anatomy.model)
             obstacle = disagreement(path, self._plain, self.renderer)
         except UserError:
             raise

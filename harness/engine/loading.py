@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers
 
+from familiar.harness.engine.cpu import keep_freed_memory
 from familiar.harness.engine.engine import Engine
 from familiar.harness.errors import UserError
 from familiar.harness.pins import Checkpoint, ModelPin
@@ -16,7 +17,9 @@ def load_tokenizer(pin: ModelPin) -> Any:
 
 def load_engine(pin: ModelPin) -> Engine:
     """On the one visible GPU, spread over several, or on the CPU where there is none."""
-    return Engine(_load_model(pin), load_tokenizer(pin), pin.date)
+    keep_freed_memory()
+    transformers.logging.disable_progress_bar()  # a worker's would garble the run's own
+    return Engine(_load_model(pin), load_tokenizer(pin), pin.date, prepack=True)
 
 
 def _source(checkpoint: Checkpoint) -> dict[str, Any]:

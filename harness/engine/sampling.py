@@ -23,8 +23,7 @@ class Choice(NamedTuple):
 
 def choose(logits: Tensor, decoding: Decoding, keys: np.ndarray, steps: np.ndarray) -> Choice:
     """One token from each row of float32 `logits` [n, vocabulary], which is overwritten. `keys` are int64."""
-    peaks, tokens = logits.max(dim=1, keepdim=True)
-    gaps = logits.sub_(peaks).clamp_min_(-1e30)  # a banned token's -inf adds nothing to the entropy
+    gaps = logits.sub_(logits.amax(dim=1, keepdim=True)).clamp_min_(-1e30)  # so that a -inf adds no NaN to the entropy
     masses = gaps.exp()
     totals = masses.sum(dim=1)
     entropies = totals.log() - masses.mul_(gaps).sum(dim=1) / totals
@@ -32,6 +31,8 @@ def choose(logits: Tensor, decoding: Decoding, keys: np.ndarray, steps: np.ndarr
         masses = _truncate(torch.div(gaps, decoding.temperature, out=masses).exp_(), decoding)
         counters = Staged(np.stack([keys, steps])).on(logits.device)
         tokens = _draw(masses, _mix(_mix(counters[0]) + counters[1]))
+    else:
+        tokens = gaps.argmax(dim=1, keepdim=True)
     return Choice(tokens[:, 0], gaps.gather(1, tokens)[:, 0] - totals.log(), entropies)
 
 

@@ -1,6 +1,7 @@
 """Attention over packed tokens. Each query sees its own sequence's keys, wherever the prefix tree has put them."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,13 @@ class Tile:
         self._queries = Staged(layout.places(stages[0], sequences[:, None], positions))
         self._keys = Staged(layout.slots(stages[1], sequences[:, None], keys))
         self._positions = Staged(positions)
+        self._patterns: dict[tuple[int, ...], Tensor] = {}
         self._masks: dict[tuple[object, ...], Tensor] = {}
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """Queries [tokens, heads, d] and cached [slots, key heads, d] give [runs × queries, heads, d]."""
+        if self._queries.array.shape[1] == 1 and queries.is_cpu and queries.dtype == torch.float32:
+            return self._attend_in_place(queries, keys, values, scoring)
         gathered = self._gather(values, queries.device)
         if scoring.softcap:
             output = self._weights(queries, keys, scoring).to(values.dtype) @ gathered
@@ -53,10 +57,33 @@ class Tile:
         """For a tile of single queries: float32 [runs, heads, key positions]."""
         return self._weights(queries, keys, scoring).flatten(1, 2)
 
+    def _attend_in_place(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+        """For single queries on a CPU, where copying the keys out of the cache would cost more than using them."""
+        slots, key_heads, _ = keys.shape
+        folded = self._fold(queries, key_heads)
+        if (shape := (slots, *folded.shape[1:3])) not in self._patterns:
+            self._patterns[shape] = _pattern(self._keys.on(keys.device), *shape)
+        pattern = self._patterns[shape]
+        scores = torch.sparse.sampled_addmm(pattern, folded.flatten(0, 2), keys.flatten(0, 1).T, alpha=scoring.scale)
+        weights = self._softmax(scores.values().view(*folded.shape[:3], -1), folded, scoring)
+        output = functional.embedding_bag(
+            pattern.col_indices(),
+            values.flatten(0, 1),
+            pattern.crow_indices()[:-1],
+            mode="sum",
+            per_sample_weights=weights.flatten(),
+        )
+        return output.view(len(folded), queries.shape[1], -1)
+
     def _weights(self, queries: Tensor, keys: Tensor, scoring: Scoring) -> Tensor:
         folded = self._fold(queries, keys.shape[1])
         scores = (folded @ self._gather(keys, queries.device).transpose(2, 3)).float() * scoring.scale
-        return (_cap(scores, scoring) + self._mask(folded, scoring)).softmax(dim=-1)
+        return self._softmax(scores, folded, scoring)
+
+    def _softmax(self, scores: Tensor, folded: Tensor, scoring: Scoring) -> Tensor:
+        if scoring.softcap:
+            scores = torch.tanh(scores / scoring.softcap) * scoring.softcap
+        return (scores + self._mask(folded, scoring)).softmax(dim=-1)
 
     def _gather(self, cache: Tensor, device: torch.device) -> Tensor:
         return self._keys.select(cache).to(device).transpose(1, 2)
@@ -75,8 +102,16 @@ class Tile:
         return self._masks[key]
 
 
-def _cap(scores: Tensor, scoring: Scoring) -> Tensor:
-    return torch.tanh(scores / scoring.softcap) * scoring.softcap if scoring.softcap else scores
+def _pattern(keys: Tensor, slots: int, key_heads: int, group: int) -> Tensor:
+    """A sparse matrix with a row for each query head, and a zero at every (slot, key head) that it attends to."""
+    columns = keys[:, None, None, :] * key_heads + torch.arange(key_heads).repeat_interleave(group).view(-1, group, 1)
+    starts = torch.arange(0, columns.numel() + 1, keys.shape[1])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks)")
+        shape = (len(starts) - 1, slots * key_heads)
+        return torch.sparse_csr_tensor(
+            starts, columns.flatten(), torch.zeros(columns.numel()), shape, check_invariants=False
+        )
 
 
 def single_queries(layout: Layout, stages: tuple[int, int], selection: Selection) -> Tile:
@@ -94,7 +129,7 @@ class AttentionPlan:
         lengths = packing.positions[firsts + counts - 1] + 1
 
         # A CPU wants tight tiles that stay in its cache; a GPU wants few kernel launches.
-        ratio, keys_per_tile = (1.4, 4096) if device.type == "cpu" else (4.0, 1 << 18)
+        ratio, keys_per_tile = (1.4, 8192) if device.type == "cpu" else (4.0, 1 << 18)
         kinds = np.ceil(np.log([counts, np.maximum(lengths, 32)]) / np.log(ratio)).T @ [1000, 1]
         self._tiles = []
         outputs, filled = np.empty(len(packing), dtype=np.int64), 0
