@@ -25,6 +25,8 @@ from familiar.judges import Judge, Judges, Rubrics
 PUBLISHED: dict[str, Any] = {
     "capture": {"mlp_site": "activation"},
     "statistics": {"selection": "in_sample", "splits": "file_order", "dispersion_points": "both"},
+    "rubrics": {"answers": "strict"},
+    "behaviour": {"labels": "majority"},
     "steering": {"cross_fit": False, "unit": "alpha"},
 }
 """All that `protocol: published` means: defaults for these ordinary settings, which a study can still override."""
