@@ -37,6 +37,10 @@ def load_study(study: StudyLike) -> Study:
 
 
 def previous_manifest(folder: Folder) -> Manifest | None:
+    if folder.local and "/runtime_resources/working_dir_files/" in folder.root:
+        raise UserError(
+            f"{folder} is in a Ray job's copy of its working folder, which Ray deletes. Give an absolute path or a URI."
+        )
     if folder.exists(MANIFEST):
         return Manifest.load(folder, lenient=True)
     if folder.local and os.path.isfile(folder.root):

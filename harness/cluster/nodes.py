@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 import ray
@@ -29,6 +30,7 @@ class Node:
     """Those that no job holds, by Ray's last count."""
     computing_cpus: float = 0.0
     """Cores on which our models are computing now."""
+    address: str = ""
 
 
 def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
@@ -53,10 +55,9 @@ class Survey:
         probes: dict[str, asyncio.Task[None]] = {}
         try:
             while True:
-                alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+                alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
                 for lost in self.nodes.keys() - alive.keys():
-                    log.warning("Node %s has left the cluster.", lost[:8])
-                    del self.nodes[lost]
+                    log.warning("The node %s has left the cluster.", self.nodes.pop(lost).address)
                 for new in alive.keys() - self.nodes.keys():
                     if new not in probes or probes[new].done():
                         probes[new] = asyncio.create_task(self._add(new, alive[new]))
@@ -70,7 +71,8 @@ class Survey:
             for probe in probes.values():
                 probe.cancel()
 
-    async def _add(self, node_id: str, totals: dict[str, float]) -> None:
+    async def _add(self, node_id: str, entry: dict[str, Any]) -> None:
+        totals, address = entry["Resources"], entry["NodeManagerAddress"]
         gpus = int(totals.get("GPU", 0))
         if node_id == self.driver and not gpus:
             memory, free = float(psutil.virtual_memory().total), None
@@ -79,10 +81,10 @@ class Survey:
             try:
                 memory, free = await probe.remote(self._resources.gpu_memory, not self._resources.joins)
             except ray.exceptions.RayError as error:
-                log.warning("Node %s cannot run our code, and is left out: %s", node_id[:8], error)
+                log.warning("The node %s cannot run our code, and is left out: %s", address, error)
                 memory, free, gpus, totals = 0.0, None, 0, {}
         cpus = int(min(totals.get("CPU", 0), self._resources.cpus or float("inf")))
-        self.nodes[node_id] = Node(node_id, cpus, gpus, memory, free, unclaimed_gpus=gpus)
+        self.nodes[node_id] = Node(node_id, cpus, gpus, memory, free, unclaimed_gpus=gpus, address=address)
 
 
 def _measure(share: float, shared_machine: bool) -> tuple[float, float | None]:

@@ -235,4 +235,5 @@ class ModelPool:
 
 
 def _describe(seat: Seat) -> str:
-    return f"{seat.gpus} GPU(s)" if seat.gpus else f"{max(1, int(seat.cores))} core(s)"
+    share = f"{seat.gpus} GPU(s)" if seat.gpus else f"{max(1, int(seat.cores))} core(s)"
+    return share if seat.node.address == "127.0.0.1" else f"{share} of {seat.node.address}"
