@@ -165,8 +165,8 @@ def _triplet_groups(table: pd.DataFrame, roles: pd.Series) -> pd.Series:
 
 def _popularity_roles(table: pd.DataFrame) -> pd.Series:
     """Thirds are taken within each relation, or the role would show in the question's wording."""
-    _require_filled(table, "s_pop")
     popularity = parse_numbers(table, "s_pop")
+    _require_filled(table.where(popularity.notna(), "", axis=0), "s_pop")
     relations = popularity.groupby(table.get("prop", pd.Series("", index=table.index)))
     share = (relations.rank() - 0.5) / relations.transform("count")
     return pd.Series(

@@ -122,7 +122,7 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
         )
     panels = list(effects.groupby(["model", "measure"], sort=False))
     caption = "The change that each edit makes, with its 95% interval. Grey: the random latents' mean ± one standard deviation."
-    with page.figure("latents-effects", caption, len(panels), sharex=False, sharey=False) as axes:
+    with page.figure("latents-effects", caption, len(panels), height=2.1, sharex=False, sharey=False) as axes:
         for panel, ((model, measure), rows) in zip(axes, panels, strict=True):
             for place, (_, row) in enumerate(rows.iterrows()):
                 shade = colour(row["direction"])
@@ -135,7 +135,7 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
                 )
             edits = rows["direction"].map({"known": "+ known", "unknown": "+ unknown", REMOVED: "unknown removed"})
             labels = list(edits + ",\non " + rows["label"])
-            panel.set(title=model, xlabel=f"change in {MEASURES[measure]}", ylim=(len(rows) - 0.4, -0.4))
+            panel.set(title=model, xlabel=f"change in\n{MEASURES[measure]}", ylim=(len(rows) - 0.4, -0.4))
             panel.set_yticks(range(len(rows)), labels)
             reference_line(panel, 0, vertical=True)
     columns = ["model", "measure", "direction", "label", "dose", "n", "baseline", "expected", "change", "random_change"]

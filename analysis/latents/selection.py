@@ -17,6 +17,7 @@ from familiar.harness.sae.autoencoder import FIRING
 
 TOP_LATENTS = 5
 STRONGEST_ENTITIES = 5
+COLUMNS = ["side", "layer", "latent", "separation", "test_separation", "background_rate", "strongest", "selected"]
 
 
 class Latent(NamedTuple):
@@ -103,8 +104,7 @@ def scan_layer(
             chosen = [best[0], *random_latents(separation, best, controls, seed)]
             found[f"{side}.directions"] = np.array([sae.direction(latent) for latent in chosen])
             found[f"{side}.activations"] = activations[:, 0].copy()
-    columns = ["side", "latent", "separation", "test_separation", "background_rate", "strongest"]
-    return found | {"top": pd.DataFrame(top, columns=columns), "profile": pd.DataFrame(profile)}
+    return found | {"top": pd.DataFrame(top, columns=COLUMNS), "profile": pd.DataFrame(profile)}
 
 
 def random_latents(separation: np.ndarray, excluded: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -118,7 +118,6 @@ def choose(scans: dict[int, dict[str, Any]]) -> tuple[pd.DataFrame, dict[str, La
     tops = [scan["top"].assign(layer=layer) for layer, scan in scans.items()]
     table = pd.concat([top for top in tops if len(top)] or tops)
     table = table.sort_values(["side", "separation"], ascending=[True, False], kind="stable", ignore_index=True)
-    table.insert(1, "layer", table.pop("layer"))
     table["selected"] = ~table["side"].duplicated()
     chosen = {}
     for row in table[table["selected"]].itertuples():

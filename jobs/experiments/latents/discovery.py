@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.latents.labels import assign_splits, label_entities, selecting_domains
-from familiar.analysis.latents.selection import Latent, choose, scan_layer
+from familiar.analysis.latents.selection import COLUMNS, Latent, choose, scan_layer
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Capture, Decoding, Generate, Prompt, Readouts
 from familiar.harness.sae import SaeFile
@@ -62,7 +62,7 @@ async def discover(context: "Context", model: ModelPin, table: pd.DataFrame) -> 
         _label(context, model, table), published(context, model), background_prompts(context, model)
     )
     if not selecting_domains(entities):
-        return Discovery(entities, files, {}, {}, {})
+        return Discovery(entities, files, {}, {}, {"latents": pd.DataFrame(columns=COLUMNS)})
     readouts = Readouts(residual=tuple(files), mlp=None)
     mentions = [_mention(context, *name) for name in zip(entities["entity"], entities["domain"], strict=True)]
     names, background = await together(

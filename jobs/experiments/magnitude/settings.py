@@ -10,7 +10,7 @@ from familiar.harness.rows import Prompt
 from familiar.harness.settings import FilePath, Settings, Several, shorthand
 from familiar.jobs.experiments.base import Scope
 
-BUILT_TRIPLETS = "entities"
+BUILT_TRIPLETS = "entity_triplets"
 """The name of the set that is built from the entity table."""
 
 
