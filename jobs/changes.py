@@ -18,6 +18,7 @@ _CONSEQUENCES = {
     "experiments": "items that experiments share are not computed again",
     "protocol": "it sets the other settings listed here",
     "title": "only the report changes",
+    "compare_with": "only the report changes",
 }
 _OTHERWISE = "only the items that use it, and what depends on them, are computed"
 _SHOWN_CHARACTERS = 80

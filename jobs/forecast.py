@@ -16,6 +16,7 @@ from familiar.jobs.execute import dry_sweep
 from familiar.jobs.layout import Location
 from familiar.jobs.manifest import Manifest
 from familiar.jobs.resolve import StudyLike, load_study, previous_manifest, resolve
+from familiar.jobs.studies import DatasetUnavailable
 from familiar.judges import Cost, estimate_cost, missing_key
 
 _SAMPLE = 200
@@ -49,8 +50,14 @@ class Plan:
 
 
 def plan(study: StudyLike, out: Location, *, resources: Resources | None = None) -> Plan:
-    folder, settings = Folder(out), load_study(study)
+    folder = Folder(out)
     previous = previous_manifest(folder)
+    try:
+        settings, warnings = load_study(study), []
+    except DatasetUnavailable as error:
+        if previous:  # the stand-in's names would all count as new
+            raise
+        settings, warnings = load_study(error.stand_in), [f"The figures assume a table of the right shape. {error}"]
     manifest = resolve(settings, folder, previous, resources or Resources(), stand_ins=True)
     sweep = dry_sweep(folder, manifest)
     items = sweep.planner.items
@@ -81,7 +88,7 @@ def plan(study: StudyLike, out: Location, *, resources: Resources | None = None)
         work.append(Work("judge", "all judges", 0, 0, further_calls, 0, 0))
 
     costs = estimate_cost(missing, manifest.judges, further_calls, settings.behaviour.max_new_tokens, settings.rubrics)
-    warnings = [
+    warnings += [
         f"{name} cannot be reached, so its figures assume a typical shape. {why}"
         for name, why in manifest.unreachable.items()
     ]

@@ -11,6 +11,7 @@ from familiar.harness.models import ModelSource
 from familiar.harness.refusals import DEFAULT_MARKERS, Markers
 from familiar.harness.rows import Prompt, Readouts
 from familiar.harness.settings import Settings, Several, nearest
+from familiar.jobs.comparison import Publication
 from familiar.jobs.experiments import ExperimentName
 from familiar.jobs.experiments.base import Scope
 from familiar.jobs.experiments.behaviour import BehaviourSettings
@@ -103,6 +104,8 @@ class Study(Settings):
     """Phrases, and names of built-in sets."""
     capture: CaptureSettings = CaptureSettings()
     statistics: Method = Method()
+    compare_with: Publication | None = None
+    """Published figures for the report to set beside the measured ones."""
 
     gradation: GradationSettings = GradationSettings()
     transfer: TransferSettings = TransferSettings()

@@ -9,11 +9,13 @@ from typing import Any
 
 import pandas as pd
 
+from familiar.analysis import published
 from familiar.analysis.report import render_section
 from familiar.harness.errors import Incomplete, UserError
 from familiar.harness.pins import ModelPin
 from familiar.harness.store import DamagedShardError
 from familiar.jobs import entity_audit
+from familiar.jobs.comparison import Publication
 from familiar.jobs.context import Context
 from familiar.jobs.experiments import NAMES, experiment
 from familiar.jobs.experiments.base import Result, Tables
@@ -50,6 +52,8 @@ class Sweep:
             self.parts["entities"] = Part()
             steps.append(self._attempt("entities", "", self._audit_entities()))
         await asyncio.gather(*steps)
+        if publication := self.manifest.study.compare_with:
+            await self._attempt("published", "", self._compare(publication))
 
     def still_to_name(self, model: str | None = None) -> dict[str, int]:
         """By stage, at most how many further items depend on results that are not there yet."""
@@ -102,6 +106,14 @@ class Sweep:
         part = self.parts["entities"]
         part.tables = await entity_audit.measure(context)
         await self._draw(part, context, entity_audit.section)
+
+    async def _compare(self, publication: Publication) -> None:
+        study = self.manifest.study
+        measured = {name: table for part in self.parts.values() for name, table in part.tables.items()}
+        part = Part({"published": published.compare(publication.model_dump(), measured, study.protocol)})
+        part.tables["published_notes"] = pd.DataFrame({"note": publication.notes}, dtype=str)
+        self.parts = {"published": part, **self.parts}
+        await self._draw(part, Context(self.manifest, self.planner, study.experiments[0]), published.section)
 
     async def _draw(self, part: Part, context: Context, build: Callable[[Tables], Any]) -> None:
         part.section = await context.analyse(render_section, build, part.tables)

@@ -11,6 +11,18 @@ _PREPARED = ("planted", "paper")  # these need a model or a dataset first, which
 NAMES = ("quickstart", *_PREPARED)
 
 
+class DatasetUnavailable(UserError):
+    """`stand_in` is the same study on a table of the dataset's shape. It lets `plan` count items, and is never run."""
+
+    def __init__(self, message: str, stand_in: Path) -> None:
+        super().__init__(message)
+        self.stand_in = stand_in
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "familiar"
+
+
 def built_in(name: str) -> Path:
     if name in _PREPARED:
         path: Path = importlib.import_module(f"{__name__}.{name}").prepare()

@@ -1,13 +1,13 @@
 """The `planted` study: a tiny model, trained on the spot, whose exposure to each entity is known exactly."""
 
 import logging
-import os
 import shutil
 from pathlib import Path
 
 from filelock import FileLock
 
 from familiar.harness.errors import UserError
+from familiar.jobs.studies import cache_folder
 
 RECIPE = 1
 """Goes up whenever the same seed would give another world or another model."""
@@ -19,8 +19,7 @@ logger = logging.getLogger(__name__)
 
 def prepare(seed: int = 0) -> Path:
     """The path of a study file that runs every experiment on the planted model. Trains the model on first use."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    folder = cache / "familiar" / "planted" / f"recipe-{RECIPE}-seed-{seed}"
+    folder = cache_folder() / "planted" / f"recipe-{RECIPE}-seed-{seed}"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
