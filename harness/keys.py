@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,7 @@ def digest(*values: Any) -> str:
     An object with a `content_key` attribute is represented by it alone. A dataclass field that holds its default
     is left out, so adding a field orphans nothing that is stored; changing a default needs a new recipe version.
     """
-    state = hashlib.sha256()
-    _feed(state, values)
-    return state.hexdigest()[:32]
+    return hashlib.sha256(_encode(values)).hexdigest()[:32]
 
 
 def seed_from(*values: Any) -> int:
@@ -24,50 +24,75 @@ def seed_from(*values: Any) -> int:
     return int(digest(*values)[:16], 16) >> 1
 
 
-def _feed(state: Any, value: Any) -> None:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, str):
-        _feed_bytes(state, b"s", value.encode())
-    elif value is None or isinstance(value, bool):
-        state.update(b"%a;" % value)
-    elif isinstance(value, int | float):
-        # 1 and 1.0 are one dose, however the study spelled it.
-        state.update(b"n%a;" % (int(value) if isinstance(value, float) and value.is_integer() else value))
-    elif hasattr(type(value), "content_key"):
-        _feed_bytes(state, b"k", value.content_key.encode())
-    elif isinstance(value, bytes):
-        _feed_bytes(state, b"b", value)
-    elif isinstance(value, list | tuple):
-        state.update(b"[%d:" % len(value))
-        for element in value:
-            _feed(state, element)
-    elif isinstance(value, np.ndarray):
-        if value.dtype.kind in "OUT":
-            _feed(state, value.tolist())
-        else:
-            _feed_bytes(state, b"a%a%a" % (value.dtype.str, value.shape), value.tobytes())
-    elif isinstance(value, Mapping):
-        state.update(b"{")
-        _feed(state, sorted(value.items(), key=lambda pair: str(pair[0])))
-    elif dataclasses.is_dataclass(value):
-        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        _feed(state, {field.name: held for field, held in fields if not _is_default(held, field.default)})
-    elif hasattr(value, "model_dump"):
-        _feed(state, value.model_dump(mode="json"))
-    elif hasattr(value, "to_numpy"):  # a pandas frame or series; its index is no part of its content
-        columns = value.items() if value.ndim == 2 else [(None, value)]
-        _feed(state, [(name, column.to_numpy(dtype=object, na_value=None)) for name, column in columns])
-    elif callable(value) and "<" not in value.__qualname__:  # a module-level function or class, by its name
-        _feed_bytes(state, b"f", f"{value.__module__}.{value.__qualname__}".encode())
-    else:
+def _encode(value: Any) -> bytes:
+    return _encoder(type(value))(value)
+
+
+@cache
+def _encoder(kind: type) -> Callable[[Any], bytes]:
+    """Chosen once for each type, because a study keys hundreds of thousands of rows whenever it is planned."""
+    if issubclass(kind, np.generic):
+        return lambda value: _encode(value.item())
+    if issubclass(kind, str):
+        return lambda value: _sized(b"s", value.encode())
+    if kind in (NoneType, bool):
+        return lambda value: b"%a;" % value
+    if issubclass(kind, int):
+        return lambda value: b"n%d;" % value
+    if issubclass(kind, float):  # 1 and 1.0 are one dose, however the study spelled it
+        return lambda value: b"n%a;" % (int(value) if value.is_integer() else value)
+    if hasattr(kind, "content_key"):
+        return lambda value: _sized(b"k", value.content_key.encode())
+    if issubclass(kind, bytes):
+        return lambda value: _sized(b"b", value)
+    if issubclass(kind, list | tuple):
+        return lambda value: b"[%d:%b" % (len(value), b"".join(map(_encode, value)))
+    if issubclass(kind, np.ndarray):
+        return _encode_array
+    if issubclass(kind, Mapping):
+        return lambda value: b"{" + _encode(sorted(value.items(), key=lambda pair: str(pair[0])))
+    if dataclasses.is_dataclass(kind):
+        return partial(
+            _encode_fields, sorted((f.name, b"[2:" + _encode(f.name), f.default) for f in dataclasses.fields(kind))
+        )
+    if hasattr(kind, "model_dump"):
+        return lambda value: _encode(value.model_dump(mode="json"))
+    return _encode_frame if hasattr(kind, "to_numpy") else _encode_name
+
+
+def _sized(tag: bytes, data: bytes) -> bytes:
+    return b"%b%d:%b" % (tag, len(data), data)
+
+
+def _encode_array(array: np.ndarray) -> bytes:
+    if array.dtype.kind in "OUT":
+        return _encode(array.tolist())
+    return _sized(b"a%a%a" % (array.dtype.str, array.shape), array.tobytes())
+
+
+def _encode_fields(fields: Sequence[tuple[str, bytes, Any]], value: Any) -> bytes:
+    parts = []
+    for name, label, default in fields:
+        held = getattr(value, name)
+        if held is not default and (default is dataclasses.MISSING or isinstance(held, np.ndarray) or held != default):
+            parts.append(label + _encode(held))
+    return b"{[%d:%b" % (len(parts), b"".join(parts))
+
+
+def _encode_frame(frame: Any) -> bytes:
+    """A pandas frame or series. Its index is no part of its content."""
+
+    def cells(column: Any) -> np.ndarray:
+        if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "biuf":
+            return np.asarray(column.to_numpy(dtype=object, na_value=None))
+        numbers = column.to_numpy()
+        return np.where(np.isnan(numbers), np.nan, numbers) if numbers.dtype.kind == "f" else numbers  # one NaN
+
+    return _encode([(name, cells(column)) for name, column in (frame.items() if frame.ndim == 2 else [(None, frame)])])
+
+
+def _encode_name(value: Any) -> bytes:
+    """A module-level function or class."""
+    if not callable(value) or "<" in getattr(value, "__qualname__", "<"):
         raise TypeError(f"cannot derive a key from a {type(value).__name__}")
-
-
-def _feed_bytes(state: Any, tag: bytes, data: bytes) -> None:
-    state.update(b"%s%d:" % (tag, len(data)))
-    state.update(data)
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    return default is not dataclasses.MISSING and not isinstance(value, np.ndarray) and bool(value == default)
+    return _sized(b"f", f"{value.__module__}.{value.__qualname__}".encode())
