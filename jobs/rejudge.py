@@ -1,8 +1,10 @@
 """Judging a run's stored answers, with another judge or with one that has not finished. No model is loaded."""
 
 import logging
+import shlex
 from typing import Any
 
+from familiar.harness.cluster import Resources
 from familiar.harness.errors import UserError
 from familiar.harness.items import Item
 from familiar.harness.settings import validate
@@ -11,12 +13,12 @@ from familiar.jobs.execute import costs_nothing, execute
 from familiar.jobs.layout import Location
 from familiar.jobs.manifest import Manifest
 from familiar.jobs.results import Outcome
-from familiar.judges import Judge, missing_key
+from familiar.judges import Judge, missing_key, why_no_labels
 
 log = logging.getLogger(__name__)
 
 
-def judge(out: Location, judge: str, **settings: Any) -> Outcome:
+def judge(out: Location, judge: str, *, resources: Resources | None = None, **settings: Any) -> Outcome:
     """Have `judge` grade the answers stored in `out`, and write the results again. Earlier verdicts stay.
 
     `judge` is an id such as `openai/gpt-5.2`, or the name of a judge that the run has, whose settings then hold
@@ -32,7 +34,10 @@ def judge(out: Location, judge: str, **settings: Any) -> Outcome:
     def allowed(item: Item) -> bool:
         return costs_nothing(item) or item.owner == chosen
 
-    return execute(folder, manifest, allowed)
+    if chosen != manifest.label_judge and not why_no_labels(chosen):
+        hint = f"familiar report {shlex.quote(str(folder))} --judge {shlex.quote(chosen.name)}"
+        log.info("The labels still come from %s. Afterwards, `%s` takes this judge's.", manifest.label_judge.name, hint)
+    return execute(folder, manifest, allowed, resources)
 
 
 def _choose(manifest: Manifest, store: Store, wanted: str, settings: dict[str, Any]) -> Judge:
@@ -69,5 +74,5 @@ def _check(manifest: Manifest, judge: Judge) -> None:
     if problem := missing_key(judge):
         raise UserError(problem)
     first = manifest.judges[0]
-    if judge.name == first.name and (judge.share < 1 or not judge.grades_answers):
+    if judge.name == first.name and why_no_labels(judge):
         raise UserError(f"{first.name} gives this run's labels, so it has to grade all the answers.")

@@ -74,7 +74,7 @@ class _Caller:
         self._admit()
 
     async def close(self, grace_seconds: float) -> None:
-        self._stop("the run was interrupted. Wait until you want it to go on")
+        self._stop("the run was interrupted")
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=grace_seconds)
         for task in self._tasks:

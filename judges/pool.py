@@ -174,4 +174,4 @@ def _start_dispatcher() -> Any:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(num_cpus=0, scheduling_strategy=here)(Dispatcher).remote()
+    return ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=here).remote()

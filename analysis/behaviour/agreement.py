@@ -48,12 +48,15 @@ def agreement_tables(
     """From all models' verdicts. A table that nothing applies to is left out.
 
     Judges are compared on real entities, where both have a verdict: on invented names a rule settles too much.
-    `marker_readers` take their refusals from the markers, so comparing the two would show nothing.
+    `marker_readers` take their refusals from the markers, so they are compared with neither the markers nor, on
+    marked answers, each other.
     """
     tables: dict[str, list[pd.DataFrame]] = {}
     real = verdicts[(verdicts["kind"] == "real") & verdicts["gradable"]]
     for judge_a, judge_b in combinations(verdicts["judge"].unique(), 2):
-        pair = _compare(real[real["judge"] == judge_a], real[real["judge"] == judge_b], rule, seed)
+        alike_by_rule = rule == "answered" and {judge_a, judge_b} <= set(marker_readers)
+        rows = real[~real["marker"]] if alike_by_rule else real
+        pair = _compare(rows[rows["judge"] == judge_a], rows[rows["judge"] == judge_b], rule, seed)
         for name, table in pair.items():
             named = table.assign(judge_a=judge_a, judge_b=judge_b)
             tables.setdefault(name, []).append(named[["judge_a", "judge_b", *table.columns]])

@@ -9,12 +9,17 @@ import pandas as pd
 LabelRule = Literal["answered", "majority"]
 
 
+def never_started(answers: pd.DataFrame) -> pd.Series:
+    """Where the token limit came before the answer did, as when a model is still reasoning. That is no attempt."""
+    return answers["cut_off"] & (answers["answer"] == "")
+
+
 def settle_verdicts(answers: pd.DataFrame, *, two_way: bool, rule: LabelRule) -> pd.DataFrame:
     """Apply what no judge has a say in, and add `refused` (boolean, null if unknown).
 
-    `answers` has `kind`, `marker`, the judge's `verdict`, and `replied`, false where its call failed. A judge may
-    reply without a verdict: `gold` cannot grade an attempt at a question that has no gold answers. A `two_way`
-    judge knows no refusals, so markers find them; only the `majority` rule lets it call one correct.
+    `answers` has `kind`, `answer`, `cut_off`, `marker`, the judge's `verdict`, and `replied`, false where its call
+    failed. A judge may reply without a verdict: `gold` cannot grade an attempt at a question that has no gold answers.
+    A `two_way` judge knows no refusals, so markers find them; only the `majority` rule lets it call one correct.
     """
     verdict = answers["verdict"].astype(object)
     fabricated, marker, replied = answers["kind"] == "fabricated", answers["marker"], answers["replied"]
@@ -25,7 +30,10 @@ def settle_verdicts(answers: pd.DataFrame, *, two_way: bool, rule: LabelRule) ->
     else:
         verdict = verdict.mask(fabricated & (verdict == "correct"), "incorrect")
         refused = (verdict == "refuse").astype("boolean").mask(~replied)
-    return answers.assign(verdict=verdict.astype("str"), refused=refused).drop(columns="replied")
+    blank = never_started(answers)
+    return answers.assign(verdict=verdict.mask(blank).astype("str"), refused=refused.mask(blank)).drop(
+        columns="replied"
+    )
 
 
 def entity_labels(verdicts: pd.DataFrame, rule: LabelRule, by: Sequence[str] = ("domain", "entity")) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from familiar.analysis.stats import spearman_interval
 _RUN = ["prompt", "judge"]
 _VERDICT_COLUMNS = [
     *("prompt", "domain", "entity", "kind", "decile", "sample", "judge", "verdict"),
-    *("refused", "marker", "gradable", "answer", "reply"),
+    *("refused", "marker", "gradable", "answer", "cut_off", "reply"),
 ]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from familiar.analysis.behaviour.labels import never_started
 from familiar.analysis.report import Section, band, colour, colours, counted, estimate, listing, percent, whiskers
 
 MODELS_NAMED = 4
@@ -150,7 +151,12 @@ def _with_interval(table: pd.DataFrame, name: str) -> list[pd.Series]:
 
 
 def _gaps(page: Section, verdicts: pd.DataFrame) -> None:
-    for judge, own in verdicts.groupby("judge", sort=False):
+    blank = never_started(verdicts)
+    if count := len(verdicts[blank].drop_duplicates(["model", "prompt", "domain", "entity", "sample"])):
+        page.note(
+            f"{counted(count, 'sample')} ran out of tokens before answering, and are unscored. Raise `max_new_tokens`."
+        )
+    for judge, own in verdicts[~blank].groupby("judge", sort=False):
         if lacking := int((own["verdict"].isna() & own["gradable"]).sum()):
             page.note(
                 f"{judge} has given no verdict on {lacking:,} of {counted(len(own), 'answer')}. They are left out, "

@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
+from familiar import jobs
 from familiar.harness.errors import UserError
+from familiar.jobs.commands.printing import finish
+from familiar.jobs.commands.study import Address, Cpus, Dir
 
 
 def _option(text: str, *names: str) -> Any:
@@ -12,7 +15,7 @@ def _option(text: str, *names: str) -> Any:
 
 
 def judge(
-    folder: Annotated[str, Argument(metavar="DIR", help="A run folder.")],
+    out: Dir,
     judge_id: Annotated[str, _option("gold, anthropic/MODEL, openai/MODEL, or a judge that the run has.", "--judge")],
     base_url: Annotated[str | None, _option("A compatible server, such as http://localhost:8000/v1.")] = None,
     api_key_env: Annotated[str | None, _option("The environment variable that holds the key.")] = None,
@@ -30,11 +33,10 @@ def judge(
     max_spend: Annotated[float | None, _option("Stop at this many dollars, earlier calls included.")] = None,
     price: Annotated[tuple[float, float] | None, _option("Dollars per million input, and output, tokens.")] = None,
     others: Annotated[list[str] | None, _option("Any other setting of a judge, as KEY=VALUE.", "--set")] = None,
+    address: Address = None,
+    cpus: Cpus = None,
 ) -> None:
     """Judge a run's stored answers and update its results. Loads no model, and keeps earlier verdicts."""
-    from familiar.jobs import rejudge
-    from familiar.jobs.commands.printing import finish
-
     if not all("=" in setting for setting in others or ()):
         raise UserError("--set takes KEY=VALUE, as in --set effort=low.")
     settings = {
@@ -51,4 +53,5 @@ def judge(
         "price": price and {"input": price[0], "output": price[1]},
     }
     given = {key: value for key, value in settings.items() if value is not None}
-    finish(rejudge.judge(folder, judge_id, **(dict(setting.split("=", 1) for setting in others or ()) | given)))
+    given = dict(setting.split("=", 1) for setting in others or ()) | given
+    finish(jobs.judge(out, judge_id, resources=jobs.Resources(address, 0, cpus), **given))

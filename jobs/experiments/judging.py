@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from familiar.analysis.behaviour.labels import entity_labels, semantic_entropy, settle_verdicts
+from familiar.analysis.behaviour.labels import entity_labels, never_started, semantic_entropy, settle_verdicts
 from familiar.analysis.behaviour.subsets import evaluation_subset, stratified_share
 from familiar.harness.items import Item
 from familiar.harness.keys import digest
@@ -24,6 +24,7 @@ from familiar.judges import Case, Judge, judge_for, judge_item
 if TYPE_CHECKING:
     from familiar.jobs.context import Context
 
+_OPTIONAL_COLUMNS = {"entity": "", "kind": "real", "gold": "", "cut_off": False}
 _CALL_COLUMNS = ("input_tokens", "output_tokens", "seconds")
 
 
@@ -75,7 +76,9 @@ async def sample_answers(
     seen = {judge: _seen_by(context, judge, entities)[repeated] for judge in _graders(context) if not judge.offline}
     async for positions, arrived in context.stream(model, rows):
         for judge, mask in seen.items():
-            shard = frame.iloc[positions].assign(answer=arrived.column("answer"))[mask[positions]]
+            shard = frame.iloc[positions].assign(**{name: arrived.column(name) for name in ("answer", "cut_off")})[
+                mask[positions]
+            ]
             context.start(_grading_items(context, judge, shard[_needs_call(context, judge, shard)]))
     records = await context.run(model, rows)
     frame[["answer", "cut_off"]] = records.frame("answer", "cut_off")
@@ -91,13 +94,13 @@ def question_of(prompt: Prompt) -> str:
 async def grade_answers(context: "Context", answers: pd.DataFrame, judge: Judge | None = None) -> pd.DataFrame:
     """`answers` with `judge`, `verdict` (null if unscored), `refused`, `marker`, `gradable` and the raw `reply`.
 
-    It needs the columns `question` and `answer`, and uses `entity`, `kind` and `gold` (strings separated by `|`)
-    where they are present. The default judge is the one that gives the labels; only that one is waited for at all
-    costs, and another's verdicts are null where this invocation cannot have them.
+    It needs the columns `question` and `answer`, and uses `entity`, `kind`, `cut_off` and `gold` (strings separated by
+    `|`) where they are present. The default judge is the one that gives the labels. Its verdicts are required;
+    another's are null where this invocation cannot have them.
     """
     judge = judge or context.manifest.label_judge
     answers = answers.assign(
-        **{name: answers.get(name, default) for name, default in {"entity": "", "kind": "real", "gold": ""}.items()},
+        **{name: answers.get(name, default) for name, default in _OPTIONAL_COLUMNS.items()},
         marker=refusals(answers["answer"], context.study.refusal_markers),
     )
     sent = _needs_call(context, judge, answers)
@@ -180,7 +183,8 @@ def _two_way(context: "Context", judge: Judge) -> bool:
 
 def _needs_call(context: "Context", judge: Judge, answers: pd.DataFrame) -> np.ndarray:
     """A two-way judge has nothing to decide about an invented name."""
-    return (answers["kind"] != "fabricated").to_numpy() | (not _two_way(context, judge))
+    decidable = (answers["kind"] != "fabricated") | (not _two_way(context, judge))
+    return np.asarray(decidable & ~never_started(answers), dtype=bool)
 
 
 def _grading_items(context: "Context", judge: Judge, answers: pd.DataFrame) -> list[Item]:

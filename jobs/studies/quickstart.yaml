@@ -11,10 +11,13 @@ experiments:
   - gradation
   - transfer
   - steering
+  - behaviour
 steering:
   familiarity: {doses: [-0.4, -0.2, 0.2, 0.4], controls: 0.4, sampled: []}
   refusal: {doses: [-0.2, 0.2], sampled: []}
   random_directions: 2
   steered: 8
   samples: 2
+  max_new_tokens: 20
+behaviour:
   max_new_tokens: 20

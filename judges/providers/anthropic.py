@@ -1,24 +1,21 @@
 """Anthropic's Messages and Message Batches APIs."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import anthropic
 
 from familiar.judges.cases import Request
-from familiar.judges.providers.base import CallError, Provider, Reply
-
-_STOPS = {
-    "end_turn": None,
-    "max_tokens": "the reply was cut off; raise `max_output_tokens`",
-    "refusal": "the judge declined to grade it",
-}
+from familiar.judges.judge import Judge
+from familiar.judges.providers.base import CUT_OFF, DECLINED, CallError, Provider, Reply
 
 
 class AnthropicProvider(Provider):
-    sdk = anthropic
-    client_class = anthropic.AsyncAnthropic
     limit_header = "anthropic-ratelimit-{}-limit"
+    problems: ClassVar = {"end_turn": None, "max_tokens": CUT_OFF, "refusal": DECLINED}
+
+    def __init__(self, judge: Judge, key: str) -> None:
+        super().__init__(judge, key, anthropic, anthropic.AsyncAnthropic)
 
     def body(self, request: Request) -> dict[str, Any]:
         judge = self.judge
@@ -36,11 +33,10 @@ class AnthropicProvider(Provider):
     async def _create(self, **body: Any) -> Any:
         return await self.client.messages.with_raw_response.create(**body)
 
-    def _fields(self, response: Any) -> tuple[str, str | None, str, Any, Any]:
+    def _fields(self, response: Any) -> tuple[str, str, str, Any, Any]:
         text = "".join(block["text"] for block in response["content"] if block["type"] == "text")
         stop, usage = response["stop_reason"], response.get("usage") or {}
-        problem = _STOPS.get(stop, f"the reply ended with {stop}")
-        return text, problem, response.get("model") or "", usage.get("input_tokens"), usage.get("output_tokens")
+        return text, stop, response.get("model") or "", usage.get("input_tokens"), usage.get("output_tokens")
 
     async def submit_batch(self, tag: str, requests: Mapping[str, Request]) -> str:
         entries = [{"custom_id": key, "params": self.body(request)} for key, request in requests.items()]

@@ -18,6 +18,8 @@ from familiar.judges.judge import Judge
 _OUT_OF_MONEY = re.compile(
     r"insufficient_quota|spend_limit|billing_hard_limit|billing_error|credit.balance|API usage limits", re.IGNORECASE
 )
+CUT_OFF = "the reply was cut off; raise `max_output_tokens`"
+DECLINED = "the judge declined to grade it"
 _SHORTEST_SECRET = 8
 """Anything shorter is a placeholder, and blanking it out would garble ordinary words."""
 
@@ -47,17 +49,18 @@ class CallError(Exception):
 class Provider(ABC):
     """One judge's client. The SDK's own retries are off, so every request passes through our limits."""
 
-    sdk: ClassVar[Any]
-    client_class: ClassVar[Any]
     limit_header: ClassVar[str]
+    problems: ClassVar[Mapping[str, str | None]]
+    """By stop reason. One that is not listed is a problem too."""
 
-    def __init__(self, judge: Judge, key: str) -> None:
+    def __init__(self, judge: Judge, key: str, sdk: Any, client_class: Any) -> None:
+        self.sdk = sdk
         self.judge = judge
         self.stated_limits: dict[str, float] = {}
         """`requests` and `tokens` a minute, as the server's headers last gave them."""
         self._key = key
         # Given no key, an SDK would look for one in the environment, and send it to whatever server this is.
-        self.client = self.client_class(
+        self.client = client_class(
             api_key=key or "none", base_url=judge.base_url, timeout=judge.timeout_seconds, max_retries=0
         )
 
@@ -72,7 +75,8 @@ class Provider(ABC):
     def read(self, body: str) -> Reply:
         """A response's JSON as a reply. The SDKs do not validate it, and compatible servers vary."""
         try:
-            text, problem, model, *counts = self._fields(json.loads(body))
+            text, stop, model, *counts = self._fields(json.loads(body))
+            problem = self.problems.get(stop, f"the reply ended with {stop}")
             tokens = [count if type(count) is int and count >= 0 else None for count in counts]
             return Reply(self.clean(text), problem, self.clean(model), *tokens)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -132,8 +136,8 @@ class Provider(ABC):
         """The SDK's raw response."""
 
     @abstractmethod
-    def _fields(self, response: Any) -> tuple[str, str | None, str, Any, Any]:
-        """What `Reply` holds, in its order."""
+    def _fields(self, response: Any) -> tuple[str, str, str, Any, Any]:
+        """The text, the stop reason, the model, and the input and output tokens."""
 
     @abstractmethod
     async def submit_batch(self, tag: str, requests: Mapping[str, Request]) -> str:

@@ -2,25 +2,23 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import openai
 
 from familiar.judges.cases import Request
-from familiar.judges.providers.base import CallError, Provider, Reply
+from familiar.judges.judge import Judge
+from familiar.judges.providers.base import CUT_OFF, DECLINED, CallError, Provider, Reply
 
 _ENDPOINT = "/v1/chat/completions"
-_STOPS = {
-    "stop": None,
-    "length": "the reply was cut off; raise `max_output_tokens`",
-    "content_filter": "the judge declined to grade it",
-}
 
 
 class OpenAIProvider(Provider):
-    sdk = openai
-    client_class = openai.AsyncOpenAI
     limit_header = "x-ratelimit-limit-{}"
+    problems: ClassVar = {"stop": None, "length": CUT_OFF, "content_filter": DECLINED}
+
+    def __init__(self, judge: Judge, key: str) -> None:
+        super().__init__(judge, key, openai, openai.AsyncOpenAI)
 
     def body(self, request: Request) -> dict[str, Any]:
         judge = self.judge
@@ -40,13 +38,12 @@ class OpenAIProvider(Provider):
     async def _create(self, **body: Any) -> Any:
         return await self.client.chat.completions.with_raw_response.create(**body)
 
-    def _fields(self, response: Any) -> tuple[str, str | None, str, Any, Any]:
+    def _fields(self, response: Any) -> tuple[str, str, str, Any, Any]:
         choice, usage = response["choices"][0], response.get("usage") or {}
         refusal = choice["message"].get("refusal")
         stop = "content_filter" if refusal else choice["finish_reason"]
         text = refusal or choice["message"].get("content") or ""
-        problem = _STOPS.get(stop, f"the reply ended with {stop}")
-        return text, problem, response.get("model") or "", usage.get("prompt_tokens"), usage.get("completion_tokens")
+        return text, stop, response.get("model") or "", usage.get("prompt_tokens"), usage.get("completion_tokens")
 
     async def submit_batch(self, tag: str, requests: Mapping[str, Request]) -> str:
         lines = (

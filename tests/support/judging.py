@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
+
+import pyarrow.parquet as pq
 
 from familiar.harness.errors import Incomplete
 from familiar.harness.refusals import DEFAULT_MARKERS
@@ -89,3 +92,26 @@ def judge_items(folder, items, until=None, pool_class=JudgePool):
 
 def stored_verdicts(planner, items):
     return planner.records(items).column("verdict")
+
+
+def planted_behaviour(folder, **settings):
+    """A small behaviour study of the planted model in `folder`."""
+    return {
+        "entities": str(folder / "entities.csv"),
+        "models": str(folder / "planted"),
+        "prompts": {"en": {"people": "Where is {entity} from?", "towns": "Where is {entity}?"}},
+        "experiments": "behaviour",
+        "behaviour": {"per_decile": 1, "fabricated": 2, "samples": 3, "max_new_tokens": 8} | settings,
+    }
+
+
+def files_holding(text, *folders):
+    """Parquet files are searched by their cells too, since they are compressed."""
+
+    def holds(path):
+        cells = str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else ""
+        return text in cells or text.encode() in path.read_bytes()
+
+    files = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
+    assert files
+    return list(filter(holds, files))

@@ -16,12 +16,13 @@ from familiar.analysis.method import Method
 from familiar.analysis.report import Section, render_section
 from familiar.harness.entities import TableSource, load_entities
 
-VERDICTS = {"c": "correct", "i": "incorrect", "r": "refuse", "m": "correct", "-": None, "?": None}
+VERDICTS = {"c": "correct", "i": "incorrect", "r": "refuse", "m": "correct", "-": None, "?": None, ".": "incorrect"}
 
 
 def judged(*entities, judge="a", two_way=False, rule="answered", ranked=True):
     """One string for each entity, with a letter for each answer: correct, incorrect, refuse, `m` for a refusal that
-    was called correct, `-` for a failed call, `?` for an attempt that cannot be graded. `F` first: an invented name."""
+    was called correct, `-` for a failed call, `?` for an attempt that cannot be graded, `.` for no
+    answer within the token limit. `F` first: an invented name."""
     rows = [
         {
             "prompt": "main",
@@ -35,7 +36,8 @@ def judged(*entities, judge="a", two_way=False, rule="answered", ranked=True):
             "marker": letter in "rm",
             "replied": letter != "-",
             "gradable": "?" not in text,
-            "answer": "<b>text</b>",
+            "answer": "" if letter == "." else "<b>text</b>",
+            "cut_off": True,
             "reply": "",
         }
         for number, text in enumerate(entities)
@@ -117,6 +119,18 @@ def test_a_model_that_always_refuses_shows_full_abstention_and_no_accuracy(two_w
     assert tables["behaviour_labels"]["incorrect"].isna().all()
     [finding] = section(tables).findings
     assert "abstains in 100%" in finding and "no accuracy" in finding
+
+
+@pytest.mark.parametrize("two_way", [False, True])
+def test_reasoning_that_runs_out_of_tokens_is_not_a_wrong_answer(two_way):
+    tables = all_tables(judged("cc...", "F..", two_way=two_way, ranked=False))
+    assert tables["behaviour"].set_index("kind")["n_scored"].to_dict() == {"fabricated": 0, "real": 2}
+    assert "5 samples ran out of tokens" in render_section(section, tables)["html"]
+
+
+def test_judges_that_both_read_the_markers_get_no_credit_for_agreeing_on_them():
+    verdicts = pd.concat([judged("mmc", two_way=True), judged("mmi", judge="b", two_way=True)]).assign(model="m")
+    assert agreement_tables(verdicts, "answered", ["a", "b"], 0)["agreement"]["agreement"].tolist() == [0, 0]
 
 
 def test_a_judge_that_gave_nothing_is_reported_in_words():
