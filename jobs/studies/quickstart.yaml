@@ -12,6 +12,7 @@ experiments:
   - transfer
   - steering
   - behaviour
+  - gating
 steering:
   familiarity: {doses: [-0.4, -0.2, 0.2, 0.4], controls: 0.4, sampled: []}
   refusal: {doses: [-0.2, 0.2], sampled: []}
@@ -21,3 +22,5 @@ steering:
   max_new_tokens: 20
 behaviour:
   max_new_tokens: 20
+gating:
+  max_error: 0.7  # this model is wrong about three names in four, and 80 rows guarantee little
