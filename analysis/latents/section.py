@@ -84,11 +84,10 @@ def _layers(page: Section, layers: pd.DataFrame) -> None:
             panel.locator_params(axis="x", integer=True)
     for model, rows in models:
         if poor := sorted(set(rows["layer"][rows["explained_variance"] < POOR_FIT])):
-            cause = (
-                "More entities would help" if (rows["sae"] == "trained").all() else "Check that they are this model's"
-            )
+            remedy = "More entities would help" if (rows["sae"] == "trained").all() else "Check that they fit the model"
             page.note(
-                f"{model}: the SAEs explain under {percent(POOR_FIT)} of new names' variance at layer {listing(poor)}. {cause}."
+                f"{model}: at layer {listing(poor)}, the SAE explains under {percent(POOR_FIT)} of the variance "
+                f"among names outside the training split. {remedy}."
             )
 
 
@@ -121,7 +120,7 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
             f"which is {estimate(row, 'beyond_random')} beyond {counted(row['controls'], 'random latent')}."
         )
     panels = list(effects.groupby(["model", "measure"], sort=False))
-    caption = "The change that each edit makes, with its 95% interval. Grey: the random latents' mean ± one standard deviation."
+    caption = "Each edit's change, with its 95% interval. Grey: the random latents' mean ± one standard deviation."
     with page.figure("latents-effects", caption, len(panels), height=2.1, sharex=False, sharey=False) as axes:
         for panel, ((model, measure), rows) in zip(axes, panels, strict=True):
             for place, (_, row) in enumerate(rows.iterrows()):
@@ -140,7 +139,7 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
             reference_line(panel, 0, vertical=True)
     columns = ["model", "measure", "direction", "label", "dose", "n", "baseline", "expected", "change", "random_change"]
     table = effects.astype({"controls_beaten": "Int64"}).replace({"measure": MEASURES})
-    caption = "Each edit beside random latents at the same layer and dose. A control is beaten in a one-sided Welch test at 0.05."
+    caption = "Each edit beside random latents of its layer and dose, which it beats by a one-sided Welch test."
     page.table(table, caption, [*columns, "beyond_random", "controls_beaten", "controls"], digits=3)
 
 
@@ -200,9 +199,7 @@ def _uncertainty(page: Section, found: pd.DataFrame) -> None:
     page.heading("Uncertainty latents")
     for _, row in found.iterrows():
         if pd.isna(row["auroc"]):
-            page.note(
-                f"{row['model']}: the uncertainty latent is not tested, for want of both right and wrong test answers."
-            )
+            page.note(f"{row['model']}: no test of the uncertainty latent: it takes right and wrong answers.")
         else:
             page.finding(
                 f"{row['model']}: before the answer, a latent of layer {row['layer']} tells wrong answers from right "

@@ -9,9 +9,9 @@ from familiar.harness.settings import Settings
 
 
 class Rules(Settings):
-    margin: float = Field(0.03, ge=0, lt=0.5)
+    margin: float = Field(default=0.03, ge=0, lt=0.5)
     """How far K's AUROC may lie below entropy's, at the lower end of the interval, and still be no worse."""
-    alpha: float = Field(0.05, gt=0, lt=1)
+    alpha: float = Field(default=0.05, gt=0, lt=1)
     """The level of the likelihood-ratio tests, after Holm's correction over models."""
     confirmed: Fraction = Fraction(2, 3)
     """The share of both families and models that must pass."""

@@ -70,9 +70,10 @@ def _findings(page: Section, name: str, target: str, rows: pd.DataFrame) -> None
 
 def _headline(page: Section, claims: pd.DataFrame) -> None:
     for claim in claims[claims["test"].isin(HEADLINES) & (claims["verdict"] != "not tested")].itertuples():
+        verdict = claim.verdict.replace("partial", "partly confirmed")
         untested = f"; {claim.untested} could not be tested" if claim.untested else ""
         page.finding(
-            f"{claim.set}: the claim that {TESTS[claim.test]} is {claim.verdict.replace('partial', 'partly confirmed')} "
+            f"{claim.set}: the claim that {TESTS[claim.test]} is {verdict} "
             f"({claim.models_passed} of {counted(claim.models, 'model')}, "
             f"{claim.families_passed} of {counted(claim.families, 'family', 'families')}{untested})."
         )

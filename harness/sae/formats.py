@@ -21,14 +21,14 @@ def _gemma_scope(tensors: Tensors, config: Config) -> Sae:
 
 
 def _saelens(tensors: Tensors, config: Config) -> Sae:
-    architecture, k = config.get("architecture", "standard"), config.get("k")
+    architecture = config.get("architecture", "standard")
     activation = config.get("activation_fn_str") or config.get("activation_fn") or "relu"
     if activation == "topk":  # before version 6
-        architecture, k = "topk", config["activation_fn_kwargs"]["k"]
-    normalise = config.get("normalize_activations") or "none"
+        architecture, config = "topk", {**config, **config["activation_fn_kwargs"]}
+    normalise: Any = config.get("normalize_activations") or "none"
     _require("architecture", architecture, "standard", "gated", "jumprelu", "topk")
     _require("activation_fn", activation, "relu", "topk")
-    _require("signed", (config.get("activation_fn_kwargs") or {}).get("signed", False), False)
+    _require("signed", config.get("signed", False), False)
     # The other modes need a factor that the file does not hold. SAELens folds it into the weights when it saves.
     _require("normalize_activations", normalise, "none", "constant_norm_rescale", "layer_norm")
 
@@ -50,7 +50,7 @@ def _saelens(tensors: Tensors, config: Config) -> Sae:
         decoder,
         tensors["b_dec"],
         threshold=tensors["threshold"] if architecture == "jumprelu" else threshold,
-        k=int(k) if architecture == "topk" else None,
+        k=int(config["k"]) if architecture == "topk" else None,
         centre=bool((config.get("model_from_pretrained_kwargs") or {}).get("center_writing_weights")),
         normalise=normalise,
     )

@@ -32,7 +32,7 @@ class SaeSource(Settings):
     """A folder."""
     folders: str = "*"
     """A pattern for the subfolders to use, such as `layer_*/width_16k/*`."""
-    layer: int | None = Field(None, ge=1)
+    layer: int | None = Field(default=None, ge=1)
     """The layer that the SAE reads, needed only where neither its description nor its folder's name says."""
 
     @model_validator(mode="after")

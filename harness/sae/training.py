@@ -19,11 +19,13 @@ STEP_LENGTH = 0.08
 
 
 class SaeTraining(Settings):
-    sizes: Several[Annotated[int, Field(ge=2, le=65_536)]] = Field((4, 8, 12, 16, 24, 32, 48, 64, 128), min_length=1)
+    sizes: Several[Annotated[int, Field(ge=2, le=65_536)]] = Field(
+        default=(4, 8, 12, 16, 24, 32, 48, 64, 128), min_length=1
+    )
     """How many latents each of the averaged autoencoders has."""
-    sparsity: float = Field(0.3, gt=0)
+    sparsity: float = Field(default=0.3, gt=0)
     """The weight of the L1 penalty, with states scaled to a typical length of 1."""
-    steps: int = Field(600, ge=1, le=1_000_000)
+    steps: int = Field(default=600, ge=1, le=1_000_000)
 
 
 def train_sae(sources: Sequence[np.ndarray], settings: SaeTraining, seed: int) -> Sae:

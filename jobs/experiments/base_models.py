@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def check_models(context: "Context", pairs: Mapping[str, str], **others: Iterable[str]) -> None:
     """Refuse a name that the experiment does not run on. `others` are further settings that hold model names."""
-    known = [model.name for model in context.models]
+    known = context.study.scope(context.experiment).models or [model.name for model in context.study.models]
     for setting, names in {"pairs": [*pairs, *pairs.values()], **others}.items():
         for name in names:
             if name not in known:

@@ -32,19 +32,19 @@ def about(context: "Context", template: str, entity: str, domain: str, *, chat: 
 def attribute_questions(context: "Context", entities: pd.DataFrame) -> pd.DataFrame:
     """`entities`, repeated for each attribute of its domain, with `attribute`, `gold` (which may be empty),
     `tolerance`, and the Prompts `question` and `statement` (which may be None)."""
-    attributes = context.study.latents.attributes
+    attributes, table = context.study.latents.attributes, context.entities
     if not attributes:
-        asked = {"attribute": "answers", "gold": entities["answers"], "tolerance": "", "statement": None}
+        asked = {"attribute": "answers", "gold": _gold(table, entities, "answers"), "tolerance": "", "statement": None}
         return entities.assign(**asked, question=context.prompts(entities)).reset_index(drop=True)
-    table, frames = context.entities, []
+    frames = []
     for number, attribute in enumerate(attributes):
-        domains = attribute.domains or table["domain"][_gold(table, attribute.answers) != ""]
+        domains = attribute.domains or table["domain"][_gold(table, table, attribute.answers) != ""]
         rows = entities[entities["domain"].isin(domains)]
         names = list(zip(rows["entity"], rows["domain"], strict=True))
         frames.append(
             rows.assign(
                 attribute=number,
-                gold=_gold(rows, attribute.answers),
+                gold=_gold(table, rows, attribute.answers),
                 tolerance=attribute.tolerance or "",
                 question=[about(context, attribute.question, *name, chat=True) for name in names],
                 statement=[
@@ -55,10 +55,12 @@ def attribute_questions(context: "Context", entities: pd.DataFrame) -> pd.DataFr
     return pd.concat(frames, ignore_index=True)
 
 
-def _gold(entities: pd.DataFrame, column: str) -> pd.Series:
-    """As text, although `popularity` is held as a number."""
-    values = entities[column]
-    return values.map(lambda value: "" if pd.isna(value) else f"{value:.15g}") if values.dtype.kind in "fi" else values
+def _gold(table: pd.DataFrame, rows: pd.DataFrame, column: str) -> pd.Series:
+    """The entity table's column for `rows`, as text, although `popularity` is held as a number."""
+    golds = dict(zip(zip(table["domain"], table["entity"], strict=True), table[column], strict=True))
+    values = [golds.get(name, "") for name in zip(rows["domain"], rows["entity"], strict=True)]
+    texts = [value if isinstance(value, str) else "" if pd.isna(value) else f"{value:.15g}" for value in values]
+    return pd.Series(texts, rows.index, dtype=str)
 
 
 def check_attributes(context: "Context") -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from familiar.analysis.latents.labels import assign_splits, label_entities, selecting_domains
 from familiar.analysis.latents.selection import COLUMNS, Latent, choose, scan_layer
+from familiar.harness.errors import UserError
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Capture, Decoding, Generate, Prompt, Readouts
 from familiar.harness.sae import SaeFile
@@ -29,7 +30,7 @@ IDENTITY = ["entity", "domain", "kind", "split", "label"]
 @dataclass(frozen=True)
 class Discovery:
     entities: pd.DataFrame
-    """The entity table and the held-out names, with `split`, `label`, and attributes `asked` and `right`."""
+    """The table's and the held-out names: IDENTITY, and how many attributes were `asked` and `right`."""
     files: dict[int, SaeFile | None]
     dictionaries: dict[int, Dictionary]
     latents: dict[str, Latent]
@@ -45,6 +46,8 @@ def note(part: str, reason: str) -> Tables:
 def finder_of(context: "Context", model: ModelPin) -> ModelPin:
     """The model on which `model`'s latents are found: its base model, or itself."""
     bases = [base for base, chat in context.study.latents.pairs.items() if chat == model.name]
+    if bases and bases[0] not in context.manifest.models:
+        raise UserError(f"its latents come from {bases[0]}, which was left out")
     return context.manifest.models[bases[0]] if bases else model
 
 
@@ -89,7 +92,8 @@ async def discover(context: "Context", model: ModelPin, table: pd.DataFrame) -> 
 async def _label(context: "Context", model: ModelPin, table: pd.DataFrame) -> pd.DataFrame:
     settings, seed = context.study.latents, context.study.seed
     later = context.inputs[HELD_OUT] if settings.held_out else table.iloc[:0]
-    table = table[~table["entity"].isin(later["entity"])]
+    table = table.loc[~table["entity"].isin(later["entity"]), ["entity", "domain", "kind"]]
+    later = later[later["domain"].isin(context.entities["domain"])]
     questions = gradable(attribute_questions(context, table))
     repeated = questions.loc[questions.index.repeat(settings.samples)]
     prompts, decoding = prompts_for(context, model, repeated), Decoding(1.0, settings.max_new_tokens)
@@ -101,10 +105,7 @@ async def _label(context: "Context", model: ModelPin, table: pd.DataFrame) -> pd
     right = matches["correct"].reshape(-1, settings.samples).mean(axis=1) >= settings.right_share - 1e-9
     labels = label_entities(questions.assign(right=right), settings.known_attributes)
 
-    # The table may have columns of these names itself.
-    entities = table.drop(columns=["asked", "right", "label"], errors="ignore").merge(
-        labels, "left", ["domain", "entity"]
-    )
+    entities = table.merge(labels, "left", ["domain", "entity"])
     entities["split"] = assign_splits(entities["entity"], seed)
     if settings.fabricated == "unknown":
         entities.loc[entities["kind"] == "fabricated", "label"] = "unknown"

@@ -93,7 +93,7 @@ def _patches(
     """Each (site, layer, head), and the edits that copy it from the known run's record."""
     last = source["entity_position"]
     places = {
-        "entity": range(last + 1 - source["entity_tokens"], last + 1),
+        "entity": range(max(0, last + 1 - source["entity_tokens"]), last + 1),
         "entity_point": [last],
         "prompt_point": [source["n_tokens"] - 1],
     }

@@ -49,8 +49,8 @@ class Attribute(Settings):
 class YesNo(Settings):
     question: Template = "Are you sure you know the {type} {entity}? Answer yes or no."
     prefill: str = "Answer:"
-    yes: str = Field(" Yes", min_length=1)
-    no: str = Field(" No", min_length=1)
+    yes: str = Field(default=" Yes", min_length=1)
+    no: str = Field(default=" No", min_length=1)
 
 
 class LatentsSettings(Scope):
@@ -58,13 +58,13 @@ class LatentsSettings(Scope):
     """By default one: the main prompt, with the `answers` column."""
     types: dict[Domain, str] = Field(default_factory=dict)
     """A domain, and the word for one of its entities. By default the domain's own name."""
-    samples: int = Field(10, ge=1, le=100)
+    samples: int = Field(default=10, ge=1, le=100)
     """Answers drawn for each attribute, at temperature 1."""
-    right_share: float = Field(0.3, gt=0, le=1)
+    right_share: float = Field(default=0.3, gt=0, le=1)
     """An attribute is right if at least this share of its answers match."""
-    known_attributes: int = Field(2, ge=1)
+    known_attributes: int = Field(default=2, ge=1)
     """An entity is known with this many attributes right, or all where its domain has fewer, and unknown with none."""
-    max_new_tokens: int = Field(32, ge=1)
+    max_new_tokens: int = Field(default=32, ge=1)
     fabricated: Literal["held_out", "unknown"] = "held_out"
     """Whether invented names only check the latents, or also count as unknown when they are chosen."""
     held_out: TableSource | None = None
@@ -73,29 +73,29 @@ class LatentsSettings(Scope):
     saes: dict[str, SaeSource] = Field(default_factory=dict)
     """By model name. A model without one gets a small SAE trained for it."""
     training: SaeTraining = SaeTraining()
-    layers: Several[Annotated[int, Field(ge=1)]] | None = Field(None, min_length=1)
+    layers: Several[Annotated[int, Field(ge=1)]] | None = Field(default=None, min_length=1)
     """By default every layer but the last that has an SAE; where SAEs are trained, up to eight, evenly spaced."""
     mention: Template = "The {type} '{entity}'"
     """Latents are read at the last token of the name in this text."""
-    background: tuple[str, ...] | FilePath | None = Field(None, union_mode="left_to_right")
+    background: tuple[str, ...] | FilePath | None = Field(default=None, union_mode="left_to_right")
     """Ordinary text: a list of documents, a .txt file with one on each line, or a table with a `text` column. By
     default, the model's own samples."""
-    background_tokens: int = Field(10_000, ge=1, le=1_000_000)
-    background_rate: float = Field(0.02, gt=0, le=1)
+    background_tokens: int = Field(default=10_000, ge=1, le=1_000_000)
+    background_rate: float = Field(default=0.02, gt=0, le=1)
     """A latent is set aside unless it fires on less than this share of the background."""
 
     pairs: dict[str, str] = Field(default_factory=dict)
     """A base model's name, and its chat model's. Latents are found on the first and steer the second."""
     parts: Several[Part] = get_args(Part)
     """What to measure once the latents are found."""
-    questions: int = Field(100, ge=1)
+    questions: int = Field(default=100, ge=1)
     """Test entities for each domain and label, in steering, yes/no, attention and patching."""
-    controls: int = Field(10, ge=1, le=100)
+    controls: int = Field(default=10, ge=1, le=100)
     """Random latents beside each chosen one."""
-    doses: Several[Annotated[float, Field(gt=0)]] = Field((2.0,), min_length=1)
+    doses: Several[Annotated[float, Field(gt=0)]] = Field(default=(2.0,), min_length=1)
     """As a multiple of the residual's mean norm at the name. Among several, the validation entities decide."""
-    attention_dose: float = Field(0.5, gt=0)
+    attention_dose: float = Field(default=0.5, gt=0)
     yes_no: YesNo = YesNo()
-    patching_pairs: int = Field(32, ge=1)
-    uncertainty_questions: int = Field(2000, ge=1)
+    patching_pairs: int = Field(default=32, ge=1)
+    uncertainty_questions: int = Field(default=2000, ge=1)
     """For each domain."""

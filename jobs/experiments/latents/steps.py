@@ -29,6 +29,7 @@ from familiar.jobs.experiments.latents.discovery import (
     note,
 )
 from familiar.jobs.experiments.latents.patching import SPARE, patching
+from familiar.jobs.experiments.latents.settings import Part
 from familiar.jobs.experiments.latents.steering import attention, steering, yes_no
 from familiar.jobs.experiments.latents.uncertainty import uncertainty
 
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from familiar.jobs.study import Study
 
 ON_TEST_QUESTIONS = {"steering": steering, "yes_no": yes_no, "attention": attention, "patching": patching}
-ON_THE_BASE_MODEL = {"attention", "patching"}
+ON_THE_BASE_MODEL: set[Part] = {"attention", "patching"}
 """Of a pair. The other parts are measured on its chat model."""
 
 
@@ -133,14 +134,14 @@ async def _describe(context: "Context", found: Discovery) -> Tables:
     return tables
 
 
-def _parts(context: "Context", model: ModelPin) -> set[str]:
+def _parts(context: "Context", model: ModelPin) -> set[Part]:
     settings = context.study.latents
     if model.name in settings.pairs:
         return set(settings.parts) & ON_THE_BASE_MODEL
     return set(settings.parts) - (ON_THE_BASE_MODEL if model.name in settings.pairs.values() else set())
 
 
-def _expect_parts(context: "Context", model: ModelPin, parts: set[str]) -> None:
+def _expect_parts(context: "Context", model: ModelPin, parts: set[Part]) -> None:
     settings, entities = context.study.latents, context.entities
     tested = int(entities["domain"].value_counts().clip(upper=2 * settings.questions).sum())
     questions = attribute_questions(context, entities)["domain"].value_counts()

@@ -21,7 +21,7 @@ class QuestionSet(Settings):
     """SelfAware, PopQA, or a table of triplets."""
     name: str | None = None
     """The file's name without its extension by default."""
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """A seeded sample of this many questions; for triplets and PopQA, of this many triplets or subjects."""
     template: str | None = None
     """Text around `{question}`. By default a triplet's text and a chat message go as they are, and any other question
@@ -53,11 +53,11 @@ class MagnitudeSettings(Scope):
     questions: Several[QuestionSet] = ()
     triplets: bool | None = None
     """Build triplets from the entity table. By default, only where there are no `questions`."""
-    completion: str | None = Field(None, pattern=r"\{entity\}")
+    completion: str | None = Field(default=None, pattern=r"\{entity\}")
     """For those triplets, a sentence to complete without a chat template. By default, the main prompt is asked."""
-    max_new_tokens: int = Field(32, ge=1)
+    max_new_tokens: int = Field(default=32, ge=1)
     """Of the greedy answer. Without a chat template, only its first line is graded."""
-    calibration: float = Field(0.2, gt=0, lt=1)
+    calibration: float = Field(default=0.2, gt=0, lt=1)
     """The share of questions that fixes the signs of K and E, and is not reported on."""
     rules: Rules = Rules()
     descriptive: Several[str] = ()

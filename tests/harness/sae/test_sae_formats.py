@@ -51,6 +51,12 @@ def test_explained_variance_follows_the_library_s_reconstruction(name):
     assert found(SAVED / name)[0].load(WIDTH).explained_variance(STATES) == pytest.approx(1 - residual, rel=1e-4)
 
 
+def test_topk_as_saelens_described_it_before_version_6(tmp_path):
+    old = {"architecture": "standard", "k": None, "activation_fn_str": "topk", "activation_fn_kwargs": {"k": 3}}
+    sae = found(edited(tmp_path / "sae", "topk", **old))[0].load(WIDTH)
+    np.testing.assert_allclose(sae.encode(STATES), EXPECTED["topk"], atol=2e-5)
+
+
 def test_both_gemma_scope_layouts(tmp_path):
     gemma_scope(tmp_path / "layer_0/width_16k/average_l0_50")
     second = tmp_path / "resid_post/layer_4_width_16k_l0_medium"
