@@ -73,6 +73,8 @@ async def _execute(
             write_run(folder, manifest, _stages(planners), "interrupted")
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise Incomplete(f"The disk that holds {folder} is full.") from error
+        if isinstance(error, OSError) and not folder.local:
+            raise Incomplete(f"Reading or writing {folder} failed ({error}).") from error
         raise
 
 

@@ -88,14 +88,23 @@ def plan(study: StudyLike, out: Location, *, resources: Resources | None = None)
         work.append(Work("judge", "all judges", 0, 0, further_calls, 0, 0))
 
     costs = estimate_cost(missing, manifest.judges, further_calls, settings.behaviour.max_new_tokens, settings.rubrics)
-    warnings += [
-        f"{name} cannot be reached, so its figures assume a typical shape. {why}"
-        for name, why in manifest.unreachable.items()
-    ]
+    warnings += _out_of_reach(manifest)
     calling = {cost.judge for cost in costs}
     warnings += [why for judge in manifest.judges if judge.name in calling and (why := missing_key(judge))]
     unfinished = list(dict.fromkeys(name for name, _ in sweep.unfinished if name in settings.experiments))
     return Plan(work, costs, describe_changes(previous, manifest) if previous else [], unfinished, warnings)
+
+
+def _out_of_reach(manifest: Manifest) -> list[str]:
+    """One line for each reason."""
+    alike: dict[str, list[str]] = {}
+    for name, why in manifest.unreachable.items():
+        alike.setdefault(why.replace(manifest.models[name].weights.source, "ID"), []).append(name)
+    return [
+        f"{names[0]} cannot be reached, so its figures assume a typical shape. {manifest.unreachable[names[0]]}"
+        + (f" The same goes for {', '.join(names[1:])}." if names[1:] else "")
+        for names in alike.values()
+    ]
 
 
 def _some_prompts(manifest: Manifest) -> list[Prompt]:

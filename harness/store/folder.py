@@ -3,6 +3,7 @@
 import json
 import os
 import posixpath
+import re
 import uuid
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,7 @@ class Folder:
         if "://" not in location:
             self.filesystem, self.root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(location))
         else:
-            try:
-                self.filesystem, self.root = fs.FileSystem.from_uri(location)
-            except (pa.ArrowException, OSError) as error:
-                raise UserError(f"Cannot open the run folder: {error}") from error
+            self.filesystem, self.root = _open_uri(location)
         self.local = isinstance(self.filesystem, fs.LocalFileSystem)
 
     def __str__(self) -> str:
@@ -81,3 +79,16 @@ class Folder:
     def delete(self, name: str) -> None:
         if self.exists(name):
             self.filesystem.delete_file(self.path(name))
+
+
+def _open_uri(uri: str) -> tuple[fs.FileSystem, str]:
+    """Arrow's errors quote the URI, so they are not passed on as they are."""
+    if re.match(r"\w+://[^/@]*:[^/@]*/.*@", uri):  # the secret's tail would be taken for the folder's name
+        raise UserError("Cannot open the run folder: write each / in the URI's secret as %2F.")
+    try:
+        filesystem, root = fs.FileSystem.from_uri(uri)
+        filesystem.get_file_info(root)
+    except (pa.ArrowException, OSError) as error:
+        bare = re.sub(r"(?<=://).*@", "", uri).partition("?")[0]
+        raise UserError(f"Cannot open the run folder {bare}: {str(error).replace(uri, bare)}") from None
+    return filesystem, root

@@ -24,9 +24,9 @@ def finish(outcome: "Outcome", *, judges_skipped: bool = False) -> None:
         print("The models' work is done. To judge their answers, run this again without --no-judge.", file=sys.stderr)
     elif not outcome.complete:
         print("\nThe results are incomplete.", *(f"  {line}" for line in outcome.problems), sep="\n", file=sys.stderr)
-        print(
-            f"Finished work is kept. `familiar run STUDY --out {outcome.folder}` does only the rest.", file=sys.stderr
-        )
+        # A URI's options and credentials are never printed, and without them it would name another place.
+        out, note = ("URI", ", with the same URI,") if "://" in outcome.folder else (outcome.folder, "")
+        print(f"Finished work is kept. `familiar run STUDY --out {out}`{note} does only the rest.", file=sys.stderr)
         raise typer.Exit(INCOMPLETE)
 
 
