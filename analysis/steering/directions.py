@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import Estimate, auroc, auroc_interval, folds
+from familiar.analysis.stats import auroc, auroc_interval, folds, probe_chance
 from familiar.harness.keys import seed_from
 from familiar.harness.store import Records
 
 _ROUNDING = 1e-5
 """Class means that differ by less than this share of the residual's norm are equal."""
-_NOT_ESTIMATED = Estimate(np.nan, np.nan, np.nan, 0)
+_CHECK_COLUMNS = ("auroc", "auroc_low", "auroc_high", "in_sample_auroc", "fold_cosine", "p_value", "gap")
 
 
 def fit_direction(
@@ -71,7 +71,7 @@ def describe_directions(
             "layer": fit["layer"],
             "n_positive": int((fit["side"] > 0).sum()),
             "n_negative": int((fit["side"] < 0).sum()),
-            **_held_out_check(records, entities["entity"].to_numpy(), fit, method.seed),
+            **_held_out_check(records, entities["entity"].to_numpy(), fit, method),
             "reason": fit["reason"],
         }
         for fit in fits
@@ -85,9 +85,9 @@ def describe_directions(
     return tables
 
 
-def _held_out_check(records: Records, names: np.ndarray, fit: Mapping[str, Any], seed: int) -> dict[str, float]:
+def _held_out_check(records: Records, names: np.ndarray, fit: Mapping[str, Any], method: Method) -> dict[str, float]:
     if fit["reason"]:
-        return _NOT_ESTIMATED.columns("auroc") | dict.fromkeys(("in_sample_auroc", "fold_cosine", "gap"), np.nan)
+        return dict.fromkeys(_CHECK_COLUMNS, np.nan)
     used = np.flatnonzero(fit["side"])
     states, positive = records[used].residual(fit["layer"]).astype(float), fit["side"][used] > 0
     vectors = fit["vectors"].astype(float)
@@ -95,8 +95,10 @@ def _held_out_check(records: Records, names: np.ndarray, fit: Mapping[str, Any],
     projections = (states - states.mean(0)) @ vectors.T
     held_out, in_sample = projections[np.arange(len(used)), fit["fold"][used]], projections[:, -1]
     gap = in_sample[positive].mean() - in_sample[~positive].mean()
-    return auroc_interval(positive, held_out, groups=names[used], seed=seed).columns("auroc") | {
-        "in_sample_auroc": auroc(positive, in_sample),
-        "fold_cosine": float(np.mean(vectors[:-1] @ vectors[-1])) if len(vectors) > 1 else np.nan,
-        "gap": gap / np.linalg.norm(states, axis=1).mean(),
-    }
+    check = dict.fromkeys(_CHECK_COLUMNS, np.nan)
+    check |= auroc_interval(positive, held_out, groups=names[used], seed=method.seed).columns("auroc")
+    check |= {"in_sample_auroc": auroc(positive, in_sample), "gap": gap / np.linalg.norm(states, axis=1).mean()}
+    if len(vectors) > 1:  # fitted here, so the interval alone would call noise a signal too often
+        check["fold_cosine"] = float(np.mean(vectors[:-1] @ vectors[-1]))
+        check["p_value"] = probe_chance(lambda _: states, [fit["layer"]], names[used], positive, method).p_value
+    return check

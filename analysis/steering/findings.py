@@ -7,8 +7,9 @@ from familiar.analysis.steering.rates import is_random
 
 
 def main_curves(steering: pd.DataFrame, positions: str | None = None) -> pd.DataFrame:
-    """Of one model's and prompt's rows: greedy familiarity steering at the main layer, which comes first."""
-    first = steering.iloc[0]
+    """Of one model's and prompt's rows: greedy familiarity steering at the first layer that has a direction."""
+    steered = (steering["direction"] == "familiarity") & (steering["dose"] != 0)
+    first = steering.iloc[steered.argmax()]
     wanted = {"direction": "familiarity", "layer": first["layer"], "decoding": "greedy"}
     wanted["positions"] = positions or first["positions"]
     return steering[steering[list(wanted)].eq(pd.Series(wanted)).all(axis=1)]

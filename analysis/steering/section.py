@@ -157,8 +157,8 @@ def _flag_local_edits(page: Section, steering: pd.DataFrame) -> None:
     layers = steering.loc[steering["first_token_only"] & (steering["dose"] != 0), "layer"].unique()
     if len(layers):
         page.note(
-            f"At layer {listing(layers)}, an edit of the prompt point cannot reach later tokens, because no later "
-            "block writes keys and values. It can change the answer only through its first token."
+            f"At layer{'s' * (len(layers) > 1)} {listing(layers)}, an edit of the prompt point cannot reach later "
+            "tokens, because no later block writes keys and values. It changes the answer only through its first token."
         )
 
 
@@ -168,11 +168,12 @@ def _directions(page: Section, tables: Tables) -> None:
     page.table(
         directions[directions["reason"] == ""],
         "How well each direction separates its contrast: refused against other entities for the refusal direction, "
-        "known against the rest for any other. The gap is the dose that moves one side's mean onto the other's. The "
-        "vectors are in results/<model>/directions.safetensors.",
+        "known against the rest for any other. The interval holds the fits fixed and is too narrow to show that this "
+        "is above chance; p is from a permutation test that refits a linear classifier at the layer. The gap is the "
+        "dose that moves one side's mean onto the other's. The vectors are in results/<model>/directions.safetensors.",
         {name: name for name in ("model", "prompt", "direction", "layer")}
         | {"n_positive": "n +", "n_negative": "n −", "auroc": "held-out AUROC", "in_sample_auroc": "in sample"}
-        | {"fold_cosine": "cosine of folds", "gap": "gap"},
+        | {"p_value": "p", "fold_cosine": "cosine of folds", "gap": "gap"},
         digits=3,
     )
     if "steering_cosines" in tables:

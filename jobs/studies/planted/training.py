@@ -55,6 +55,7 @@ def build(folder: Path, seed: int) -> None:
         model = _untrained_model(tokenizer)
         direction = functional.normalize(torch.randn(WIDTH), dim=0)
         _train(model, direction, _encode(tokenizer, examples))
+    transformers.logging.disable_progress_bar()
     model.save_pretrained(folder / "planted")
     tokenizer.save_pretrained(folder / "planted")
     save_file({"planted": direction}, folder / "direction.safetensors")
