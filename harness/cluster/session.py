@@ -65,6 +65,8 @@ def _is_up() -> bool:
 def _join(resources: Resources, stack: ExitStack) -> None:
     import ray
 
+    # Ray shows a driver's command line to all the cluster's users, and the run folder's URI may hold a secret.
+    stack.enter_context(mock.patch("ray._private.utils.get_entrypoint_name", lambda: "familiar"))
     try:
         ray.init(address=resources.address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
