@@ -68,7 +68,7 @@ def _tuned_mlp(
     inner = np.full(len(labels), -1)
     fold = folds(names[training], labels[training], method, count=MIND_INNER_FOLDS)
     if fold is None:
-        return mlp_probabilities(states, labels, training[None], np.median(MIND_PENALTIES)[None], method.seed)[0]
+        return mlp_probabilities(states, labels, training[None], np.array(MIND_PENALTIES[1:2]), method.seed)[0]
     inner[training] = fold
     checks = inner == np.unique(fold)[:, None]
     # Every penalty is tried without each inner fold and then on all training rows, all in one batch of networks.

@@ -45,8 +45,8 @@ def draw_risk_coverage(section: Section, curves: pd.DataFrame, gates: list[str])
     )
     for axes, rows in _by_model(section, curves, "gating-coverage-risk", caption, "coverage", "error rate"):
         for gate, curve in rows.groupby("gate", sort=False):
-            style = _style(str(gate), gates) | {"linewidth": 2 if gate == "probe" else 0.9}
-            axes.plot(curve["coverage"], curve["error"], markevery=0.25, **style)
+            style, width = _style(str(gate), gates), 2 if gate == "probe" else 0.9
+            axes.plot(curve["coverage"], curve["error"], markevery=0.25, markersize=3.5, linewidth=width, **style)
         reference_line(axes, rows["error"].iloc[-1])
 
 
@@ -64,7 +64,7 @@ def draw_costs(section: Section, costs: pd.DataFrame, gates: list[str]) -> None:
         cells = ((model, rows, cost) for model, rows in models for cost in _COSTS)
         for axes, (model, rows, cost) in zip(panels, cells, strict=True):
             for _, row in rows.iterrows():
-                axes.plot(row[cost], row["auroc"], linestyle="none", **_style(row["gate"], gates) | {"markersize": 5})
+                axes.plot(row[cost], row["auroc"], linestyle="none", markersize=5, **_style(row["gate"], gates))
             reference_line(axes, 0.5)
             axes.set_xlabel(_COSTS[cost])
             if cost == "model_ms":
@@ -118,9 +118,4 @@ def _by_model(
 
 def _style(gate: str, gates: list[str]) -> dict[str, Any]:
     """Some gates share a colour, so each has a marker of its own too."""
-    return {
-        "color": colour(gate),
-        "marker": _MARKERS[gates.index(gate) % len(_MARKERS)],
-        "markersize": 3.5,
-        "label": gate,
-    }
+    return {"color": colour(gate), "marker": _MARKERS[gates.index(gate) % len(_MARKERS)], "label": gate}

@@ -6,6 +6,7 @@ therefore trained at once: parameters have a leading axis over networks, and a m
 
 import math
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ def mlp_probabilities(
     `states` is [rows, width]. `training` is a mask [networks, rows], and each network has its own penalty.
     """
     width = states.shape[1]
-    seen = training.any(axis=0)
+    seen = training.sum(axis=0) > 0
     states = standardise(states, seen)
     if seen.sum() < width:
         # Under an L2 penalty the best first layer lies in the span of the training rows, which is far narrower than a
@@ -119,7 +120,7 @@ def _train(
         binary_cross_entropy_with_logits(logits(), targets, shares, reduction="sum").backward()
         if decay is not None:
             for weights, _biases in layers:
-                weights.grad.addcmul_(weights.detach(), torch.as_tensor(decay, dtype=torch.float32)[:, None, None])
+                cast(Tensor, weights.grad).addcmul_(weights.detach(), weights.new_tensor(decay)[:, None, None])
         optimiser.step()
     with torch.no_grad():
         return logits().double().sigmoid().numpy()

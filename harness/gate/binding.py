@@ -4,6 +4,7 @@ A loaded model does not say which revision it is. So the study records a checksu
 last layer of a few witness prompts, and the loaded model has to give the same.
 """
 
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ from familiar.harness.rows import Capture, Prompt, Readouts
 
 if TYPE_CHECKING:
     from familiar.harness.engine import Engine
+
+log = logging.getLogger(__name__)
 
 WITNESSES = ("Lisbon", "Marie Skłodowska-Curie", "Apollo 11", "Varnesk (village)")
 EXACT_TOLERANCE, ROUNDED_TOLERANCE = 2e-3, 0.1
@@ -46,6 +49,10 @@ def require_same_model(bundle: Bundle, engine: "Engine") -> None:
     distance = np.linalg.norm(states - expected) / np.linalg.norm(expected)
     if not distance <= (EXACT_TOLERANCE if dtype == pin.dtype == "float32" else ROUNDED_TOLERANCE):
         raise _refusal(pin, f"The given model's activations differ by {distance:.1%}. Check its adapter and settings.")
+    if dtype != pin.dtype:
+        log.warning(
+            "The study ran this model in %s. In %s, its scores differ from the study's by rounding.", pin.dtype, dtype
+        )
 
 
 def _refusal(pin: ModelPin, cause: str) -> UserError:

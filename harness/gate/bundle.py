@@ -120,8 +120,12 @@ class Bundle:
         return {TENSORS: data, CARD: json.dumps(stored, indent=2, ensure_ascii=False).encode() + b"\n"}
 
     def save(self, location: str | os.PathLike[str]) -> None:
-        for name, data in self.files().items():
-            Folder(location).write(name, data)
+        folder = Folder(location)
+        try:
+            for name, data in self.files().items():
+                folder.write(name, data)
+        except OSError as error:
+            raise UserError(f"Cannot write the gate to {folder}: {error.strerror or error}.") from error
 
     def calibrated(
         self, scores: np.ndarray, errors: np.ndarray, max_error: float, confidence: float, outcome: str, population: str

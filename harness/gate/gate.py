@@ -1,11 +1,13 @@
 """A gate on a model that the caller has loaded."""
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
 
 from familiar.harness.engine import Engine
@@ -41,6 +43,7 @@ class Gate:
         require_same_model(bundle, engine)
         self.bundle = bundle
         self._engine = engine
+        self._turn = threading.Lock()  # a server calls from many threads, and an engine runs one pass at a time
 
     @classmethod
     def load(cls, location: str | os.PathLike[str], model: Any, tokenizer: Any) -> "Gate":
@@ -101,16 +104,15 @@ class Gate:
     def _scores(self, names: list[str], domains: list[str]) -> np.ndarray:
         card, tensors = self.bundle.card, self.bundle.tensors
         prompts = card.prompts(names, domains)
-        if not prompts:
-            return np.empty(0)
-        return np.asarray(
-            expit(self._engine.residuals(prompts, card.layer, "prompt") @ tensors["weight"] + tensors["bias"])
-        )
+        with self._turn:
+            states = self._engine.residuals(prompts, card.layer, "prompt")
+        return np.asarray(expit(states @ tensors["weight"] + tensors["bias"]))
 
 
 def _names(entities: str | Iterable[str]) -> list[str]:
     """Normalised as the study's table was, since another Unicode form of a name has other tokens."""
-    names = [cell_text(name) for name in ([entities] if isinstance(entities, str) else entities)]
+    given = [entities] if isinstance(entities, str) else entities
+    names = ["" if name is pd.NA else cell_text(name) for name in given]
     if "" in names:
         raise UserError(f"Name number {names.index('') + 1} is empty.")
     return names

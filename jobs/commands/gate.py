@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -168,7 +167,7 @@ def score_command(
         weights=weights,
         trust_remote_code=trust_remote_code,
     )
-    sys.stdout.buffer.write(csv_bytes(decisions))
+    typer.echo(csv_bytes(decisions), nl=False)
 
 
 def _study_bundle(folder: "Folder", manifest: "Manifest", model: str | None) -> "Bundle":

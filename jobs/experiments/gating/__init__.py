@@ -22,9 +22,9 @@ class GatingSettings(Scope):
     """Built-in gates to leave out, such as `semantic_entropy`, which takes a judge call for each entity."""
     target: GateTarget | None = None
     """What the threshold counts as an error. By default `incorrect_all`, or `fabricated` if no answer is graded."""
-    max_error: float = Field(0.1, gt=0, lt=1)
+    max_error: float = Field(default=0.1, gt=0, lt=1)
     """The error rate that you accept among the names that the gate lets through."""
-    confidence: float = Field(0.95, gt=0, lt=1)
+    confidence: float = Field(default=0.95, gt=0, lt=1)
     """Of the threshold's guarantee."""
 
 

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -85,6 +86,12 @@ def test_scores_equal_a_plain_forward_and_decide_by_the_threshold(gate, model):
     assert [each.decision == "answer" for each in decisions] == [plain(n) < gate.guarantee.answer_below for n in NAMES]
     assert gate.score([]) == []
     assert gate.score(f" {unicodedata.normalize('NFD', NAMES[1])}", "towns") == gate.score([NAMES[1]], ["towns"])
+
+
+def test_threads_get_their_own_scores(gate):
+    alone = [gate.score(name, "towns") for name in NAMES]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(lambda name: gate.score(name, "towns"), NAMES * 5)) == alone * 5
 
 
 def test_the_pass_stops_at_the_probes_layer(exported, model):
