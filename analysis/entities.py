@@ -9,9 +9,10 @@ import pandas as pd
 from familiar.analysis.method import Method
 from familiar.analysis.report import Section
 from familiar.analysis.report.words import counted, estimate, listing
-from familiar.analysis.stats import auroc_interval, ngram_scores, subset
+from familiar.analysis.stats import auroc_interval, ngram_scores
 from familiar.harness.entities.names import Agreement, are_personal, bare, fold, near_matches
 from familiar.harness.entities.spelling import surface_features
+from familiar.harness.entities.strata import shuffled
 
 ALL_DOMAINS = "(all)"
 MAX_DOMAINS = 12
@@ -146,16 +147,16 @@ def _shortcuts(table: pd.DataFrame, token_counts: Mapping[str, Sequence[int]], m
 def _contrasts(table: pd.DataFrame, method: Method) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Fabricated rows beside all real ones, and beside the well-known ones that probes are trained on."""
     sizes = table.groupby("domain", sort=False).size()
-    largest = sizes.nlargest(MAX_DOMAINS).index
+    largest = sizes.sort_index().nlargest(MAX_DOMAINS).index
+    draw = {name: rank for rank, name in enumerate(shuffled(set(table["entity"].tolist()), method.seed, "audit"))}
+    table = table.assign(draw=table["entity"].map(draw)).sort_values(["draw", "domain"])
     groups = {domain: table[table["domain"] == domain] for domain in sizes.index if domain in largest}
     for domain, rows in ({ALL_DOMAINS: table} | groups if len(sizes) > 1 else groups).items():
         fabricated = rows["fabricated"]
         labelled = (rows["condition"] == "known") & (rows["decile"] < 0)
         for contrast, real in {"real": ~fabricated, "known": (rows["decile"] >= 7) | labelled}.items():
             if min(real.sum(), fabricated.sum()) >= MIN_PER_CLASS:
-                quotas = [(real, MAX_PER_CLASS), (fabricated, MAX_PER_CLASS)]
-                sample = rows[subset(rows["entity"].tolist(), quotas, method, purpose="audit")]
-                yield domain, contrast, sample.sort_values(["entity", "domain"])
+                yield domain, contrast, rows[real | fabricated].groupby("fabricated").head(MAX_PER_CLASS)
 
 
 def section(tables: Mapping[str, pd.DataFrame]) -> Section:

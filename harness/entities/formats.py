@@ -6,6 +6,7 @@ import json
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -113,7 +114,7 @@ def open_workbook(path: Path) -> Iterator[dict[str, Iterator[Row]]]:
             closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as computed,
         ):
             yield {sheet.title: _sheet_rows(path, sheet, computed[sheet.title]) for sheet in typed.worksheets}
-    except (zipfile.BadZipFile, KeyError, ParseError) as error:
+    except (zipfile.BadZipFile, zlib.error, ParseError, EOFError, LookupError, RuntimeError, ValueError) as error:
         raise UserError(f"{path} is not a readable xlsx workbook ({error}). Save it again as .xlsx or CSV.") from None
 
 

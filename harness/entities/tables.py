@@ -29,8 +29,8 @@ MISSING_NUMBERS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"
 
 
 def normalise_label(label: str) -> str:
-    """A domain or another label, without regard to letter case and stray spaces."""
-    return " ".join(cell_text(label).lower().split())
+    """A domain or another label, without regard to letter case, full-width forms and stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", cell_text(label)).lower().split())
 
 
 def normalise_column(name: Any) -> str:

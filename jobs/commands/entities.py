@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from familiar.harness.errors import UserError
+from familiar.jobs.commands.printing import print_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,12 +92,14 @@ def build_command(
     contact: Annotated[
         str | None, typer.Option(envvar="FAMILIAR_CONTACT", help="Your e-mail address or home page, for Wikimedia.")
     ] = None,
-    study: Annotated[Path | None, typer.Option(help="Match token counts under this study's models.")] = None,
+    study: Annotated[str | None, typer.Option(help="Match token counts under this study's models.")] = None,
     tokenizers: TokenizerOption = None,
     cache: Annotated[Path | None, typer.Option(help="Where finished lookups are kept. By default, OUT.cache.")] = None,
 ) -> None:
     """Draw real entities by decile of popularity, fetch their gold answers, and fabricate matched controls."""
-    models = [*(tokenizers or ()), *(_read_study(study).models if study else ())]
+    from familiar.jobs import load_study
+
+    models = [*(tokenizers or ()), *(load_study(study).models if study else ())]
     table = build(recipes, out, contact=contact, tokenizers=models, cache=cache)
     real = int((table["kind"] == "real").sum())
     typer.echo(f"Wrote {real:,} real and {len(table) - real:,} fabricated entities to {out}.")
@@ -111,8 +114,9 @@ def check_command(
     """Count the entities, list duplicates and leaks, and measure what spelling alone gives away."""
     from familiar.harness.entities.writing import csv_bytes
     from familiar.harness.store.folder import Folder
+    from familiar.jobs import load_study
 
-    studies = {file: _read_study(file) for file in files if file.suffix.lower() in (".yaml", ".yml")}
+    studies = {file: load_study(file) for file in files if file.suffix.lower() in (".yaml", ".yml")}
     sources = [source for file in files for source in (studies[file].entities if file in studies else [file])]
     models = tokenizers or [model for study in studies.values() for model in study.models]
     tables = check(sources, tokenizers=models)
@@ -122,13 +126,6 @@ def check_command(
             Folder(out).write(f"{name}.csv", csv_bytes(table))
     if (tables["entity_faults"]["fault"] == "duplicate").any():
         raise typer.Exit(1)
-
-
-def _read_study(path: Path) -> Any:
-    from familiar.harness.settings import load_settings
-    from familiar.jobs.study import Study
-
-    return load_settings(path, Study)
 
 
 def _load_tokenizers(models: Iterable["str | ModelSource"]) -> dict[str, Any]:
@@ -155,10 +152,9 @@ def _print_audit(tables: Mapping[str, "pd.DataFrame"]) -> None:
     faults = tables["entity_faults"]
     for block in section({**tables, "entity_faults": faults.groupby("fault").head(FAULTS_SHOWN)}).blocks:
         typer.echo(block.get("caption") or block["text"])
-        columns = [[column.header, *column.cells] for column in block.get("columns", ())]
-        widths = [max(map(len, column)) for column in columns]
-        for row in zip(*columns, strict=True):
-            typer.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        if columns := block.get("columns"):
+            rows = zip(*(column.cells for column in columns), strict=True)
+            print_table([column.header for column in columns], rows, len(columns))
         typer.echo()
     if (faults["fault"].value_counts() > FAULTS_SHOWN).any():
         typer.echo(f"At most {FAULTS_SHOWN} faults of a kind are shown; --out writes all {len(faults):,}.\n")

@@ -37,7 +37,7 @@ class WikidataSettings(Settings):
     """Views are summed over these months and those between."""
     pool: int = Field(1_600, ge=10, le=MAX_ROWS)
     """How many harvested items have their views looked up. Deciles are those of this sample."""
-    gold: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Property] = {}
+    gold: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Property] = Field(default_factory=dict)
     """Columns of gold answers, each with the property that fills it. The `gold` judge reads `answers`."""
     gold_languages: Several[Language] = ()
     """Languages of gold answers, besides the Wikipedia's own."""

@@ -1,0 +1,116 @@
+import random
+
+import pandas as pd
+import pytest
+from rapidfuzz.distance import Levenshtein
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
+
+from familiar.harness.entities import TableSource, load_entities
+from familiar.harness.entities.fabrication import fabricate, fabricate_domains
+from familiar.harness.entities.fabrication.coining import Coiner
+from familiar.harness.entities.names import Agreement, bare, fold, near_matches, split_qualifier
+from familiar.harness.entities.spelling import ngram_model, token_counts
+from familiar.harness.errors import UserError
+from support.names import CITIES, MEN, WOMEN, fabricate_briefly, load, paper_table, people, vowel_tokenizer
+
+
+def assert_matched(real, fabricated):
+    names, labels = [*real, *fabricated], [0] * len(real) + [1] * len(fabricated)
+    forest = make_pipeline(
+        CountVectorizer(analyzer="char", ngram_range=(1, 3)), RandomForestClassifier(60, random_state=0)
+    )
+    for model in ngram_model(), forest:
+        with threadpool_limits(1):
+            folds = StratifiedKFold(5, shuffle=True, random_state=0)
+            scores = cross_val_predict(model, names, labels, cv=folds, method="predict_proba")[:, 1]
+        assert 0.4 <= roc_auc_score(labels, scores) <= 0.6
+
+
+@pytest.fixture(scope="module")
+def invented():
+    return fabricate(people(150), 40, seed=0, tokenizers=[vowel_tokenizer])
+
+
+def test_given_names_surnames_and_qualifiers_agree(invented):
+    assert len(set(invented)) == 40
+    for name in invented:
+        given, surname = bare(name).split()
+        assert given in WOMEN + MEN
+        assert not surname.endswith("ski" if given in WOMEN else "ska")
+        assert split_qualifier(name)[1] in ("", " (poetka)" if given in WOMEN else " (poeta)")
+
+
+def test_qualifiers_and_token_counts_are_balanced(invented):
+    assert sum("(" in name for name in invented) in (7, 8, 9)
+    counts = token_counts([*people(150), *invented], vowel_tokenizer)
+    assert roc_auc_score([0] * 150 + [1] * 40, counts) == pytest.approx(0.5, abs=0.02)
+
+
+def test_names_depend_on_the_seed_and_not_on_the_order(invented, monkeypatch):
+    assert fabricate(people(150)[::-1], 40, seed=0, tokenizers=[vowel_tokenizer]) == invented
+    fabricate_briefly(monkeypatch)
+    assert len(set(fabricate(people(150), 40, seed=1)) & set(invented)) < 5
+
+
+def test_a_family_name_that_comes_first_is_the_one_replaced():
+    coined = Coiner([" ".join(bare(name).split()[::-1]) for name in people(100)]).names(random.Random(0))
+    assert all(next(coined).split()[1] in WOMEN + MEN for _ in range(50))
+
+
+def test_a_table_has_its_controls_generated_and_screened_against_every_domain(tmp_path, invented, monkeypatch):
+    fabricate_briefly(monkeypatch)
+    pd.DataFrame({"entity": people(150)}).to_csv(tmp_path / "a.csv", index=False)
+    pd.DataFrame({"entity": invented}).to_csv(tmp_path / "b.csv", index=False)
+    sources = [
+        TableSource(path=tmp_path / "a.csv", domain="poets", fabricate=30),
+        TableSource(path=tmp_path / "b.csv", domain="others"),
+    ]
+    rows = load_entities(sources, seed=0, tokenizers=lambda: [vowel_tokenizer])
+    assert rows[["domain", "kind", "decile"]][190:].to_numpy().tolist() == [["poets", "fabricated", -1]] * 30
+    names = rows["entity"].map(bare).tolist()
+    assert min(Levenshtein.distance(new, real) for new in names[190:] for real in names[:190]) > 2
+
+
+@pytest.mark.parametrize("real", [[], ["Paris", "London"], ["東京", "大阪", "京都"]])
+def test_too_little_to_learn_from_is_explained(real):
+    with pytest.raises(UserError, match="Ask for fewer, add real names"):
+        fabricate(real, 10, seed=0)
+
+
+def test_near_matches_equal_a_comparison_of_every_pair():
+    rng = random.Random(0)
+    names, others = (["".join(rng.choices("aAóbcd", k=rng.randint(1, 9))) for _ in range(n)] for n in (400, 30))
+    closest = {name: min(Levenshtein.distance(fold(name), fold(other)) for other in others) for name in names}
+    found = near_matches([f"{name} (x)" for name in names], others)
+    distances = {bare(name): Levenshtein.distance(fold(bare(name)), fold(other)) for name, other in found.items()}
+    assert distances == {name: distance for name, distance in closest.items() if distance <= 2}
+
+
+def test_agreement_is_learned_only_where_names_show_it():
+    polish = Agreement(people(150))
+    judged = [polish.broken_by(name) for name in ("Ewa Nowski", "Jan Nowska", "Ewa Nowska", "Ewa Nowczyk", "Ewa")]
+    assert judged == [True, True, False, False, False]
+    rng = random.Random(0)
+    mixed = [f"{rng.choice(WOMEN + MEN)} {name.split()[1]}" for name in people(600)]
+    assert not any(map(Agreement(mixed).broken_by, ("Ewa Nowski", "Jan Nowska")))
+
+
+def test_the_quickstarts_invented_cities_are_matched():
+    names = load(CITIES).groupby("kind")["entity"].agg(list)
+    assert_matched(names["real"], names["fabricated"])
+    assert not near_matches(names["fabricated"], names["real"])
+
+
+@pytest.mark.parametrize(
+    "domain", ["athletes", *(pytest.param(name, marks=pytest.mark.slow) for name in ("cities", "musicians", "writers"))]
+)
+def test_controls_for_the_papers_names_cannot_be_told_by_spelling(shared, domain):
+    real = paper_table(shared).query("kind == 'real'")
+    fabricated = fabricate_domains(real, {domain: 60}, seed=0, tokenizers=[vowel_tokenizer])["entity"].tolist()
+    assert_matched(real["entity"][real["domain"] == domain].tolist(), fabricated)
+    assert min(Levenshtein.distance(new, name) for new in fabricated for name in real["entity"].tolist()) > 2
