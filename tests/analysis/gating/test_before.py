@@ -16,9 +16,11 @@ from familiar.analysis.gating.shortcuts import lexical_baselines, tokenizer_chec
 from familiar.analysis.method import Method
 from familiar.analysis.stats import auroc, auroc_interval
 from familiar.harness.entities import TableSource, load_entities
+from familiar.harness.entities.spelling import ngram_model
 from support.captures import entity_table, exposure, planted_columns, stored
 
 PUBLISHED = Method(selection="in_sample", splits="file_order", dispersion_points="both")
+PLAIN_FOLDS = {"cv": StratifiedKFold(5, shuffle=True, random_state=0), "method": "decision_function"}
 
 
 def split(entities, method, per_decile=6, fabricated=20):
@@ -45,13 +47,19 @@ def test_the_papers_subset_and_spelling_baselines(polish):
 
 
 def test_the_papers_training_rows_share_names_with_its_subset(polish):
-    from familiar.harness.entities.spelling import ngram_model
-
     train, evaluation = split(polish, PUBLISHED)
     by_row = anchors(polish).drop(evaluation.index, errors="ignore")
     assert (len(by_row), by_row["fabricated"].sum(), train["fabricated"].sum()) == (448, 160, 155)
     leaky = ngram_model().fit(by_row["entity"], by_row["fabricated"]).decision_function(evaluation["entity"])
     assert auroc_interval(evaluation["fabricated"], leaky)[:3] == pytest.approx((0.8585, 0.814, 0.904), abs=0.002)
+
+
+def test_folds_by_row_flatter_spelling_where_a_name_is_in_two_domains(polish):
+    whole = polish.assign(fabricated=polish["kind"] == "fabricated")
+    names, fabricated = whole["entity"], whole["fabricated"]
+    by_row = cross_val_predict(ngram_model(), names, fabricated, **PLAIN_FOLDS)
+    assert auroc(fabricated, by_row) == pytest.approx(0.9162, abs=0.002)
+    assert auroc(fabricated, spelling(whole, names, PUBLISHED)["risk"]) < auroc(fabricated, by_row)
 
 
 def test_the_probe_equals_the_plain_recipe(tmp_path):
@@ -63,8 +71,7 @@ def test_the_probe_equals_the_plain_recipe(tmp_path):
 
     model, labels = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8, max_iter=1000)), train["fabricated"]
     layers = [columns[f"residual.prompt.{layer}"].astype(float) for layer in range(5)]
-    plan = {"cv": StratifiedKFold(5, shuffle=True, random_state=0), "method": "decision_function"}
-    held_out = [cross_val_predict(model, layer[train.index], labels, **plan) for layer in layers]
+    held_out = [cross_val_predict(model, layer[train.index], labels, **PLAIN_FOLDS) for layer in layers]
     best = np.argmax([auroc(labels, values) for values in held_out])
     decisions = model.fit(layers[best][train.index], labels).decision_function(layers[best][evaluation.index])
     slow = LogisticRegression().fit(held_out[best][:, None], labels).predict_proba(decisions[:, None])[:, 1]
