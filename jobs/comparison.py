@@ -1,5 +1,6 @@
 """The `compare_with` block of a study: figures from a publication, and where the results hold their counterparts."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
@@ -29,7 +30,7 @@ class Figures(Settings):
                 numbers = [float(cell) for cell in row[len(self.by) :]]
             except ValueError:
                 numbers = []
-            if not 1 <= len(numbers) <= 3:
+            if not (1 <= len(numbers) <= 3 and all(map(math.isfinite, numbers))):
                 raise ValueError(
                     f"the row [{', '.join(row)}] must hold {len(self.by)} value(s) for `by`, and then 1 to 3 numbers."
                 )

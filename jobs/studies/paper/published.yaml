@@ -172,7 +172,7 @@ figures:
   - title: AUROC of each gate for wrong answers about real entities (Table 3b)
     table: gating
     column: auroc
-    where: {target: incorrect}
+    where: {target: incorrect, judge: anthropic/claude-opus-4-8}
     by: [gate, model]
     rows:
       - [probe, Bielik-11B, 0.764, 0.70, 0.83]
@@ -207,7 +207,7 @@ figures:
   - title: Area under each gate's risk–coverage curve (Table 4)
     table: gating
     column: aurc
-    where: {target: incorrect_all}
+    where: {target: incorrect_all, judge: anthropic/claude-opus-4-8}
     by: [gate, model]
     rows:
       - [probe, Bielik-11B, 0.701]
