@@ -55,6 +55,10 @@ class Anatomy:
     def checksum(self) -> str:
         return weights_checksum(self.model)
 
+    def head_width(self, block: int) -> int:
+        projection: Any = self.blocks[block - 1].heads
+        return getattr(projection, "in_features", self.width) // self.heads  # GPT-2's Conv1D does not say
+
     def require(self, part: str, purpose: str) -> None:
         if any(getattr(block, part) is None for block in self.blocks):
             raise UserError(f"{type(self.model).__name__} has no `{part}` site in every block, so {purpose}.")
@@ -129,7 +133,7 @@ def view_of(model: Any, attention: str) -> Any:
         view = copies[id(module)] = object.__new__(type(module))
         state = view.__dict__
         for name, value in module.__dict__.items():
-            state[name] = copy.copy(value) if name.startswith("_forward_") else value
+            state[name] = copy.copy(value) if name.startswith("_forward_") else _rebound(value, module, view)
         state["training"] = False
         state["_modules"] = {name: visit(child) for name, child in module._modules.items()}
         if hasattr(config := state.get("config"), "_attn_implementation"):
@@ -137,10 +141,16 @@ def view_of(model: Any, attention: str) -> Any:
                 copies[id(config)] = copy.deepcopy(config)
                 copies[id(config)]._attn_implementation = attention
             state["config"] = copies[id(config)]
-        if "_hf_hook" in state:  # accelerate binds its wrapper, which moves tensors between GPUs, to the original
-            state["_old_forward"] = types.MethodType(module._old_forward.__func__, view)
-            state["forward"] = functools.partial(module.forward.func, view)
         return view
 
     model = getattr(model, "_orig_mod", model)  # torch.compile
     return visit(model.get_base_model() if hasattr(model, "get_base_model") else model)  # peft keeps its layers inside
+
+
+def _rebound(value: Any, module: nn.Module, view: nn.Module) -> Any:
+    """accelerate, among others, replaces a module's `forward` with a function that is bound to that very module."""
+    if isinstance(value, types.MethodType) and value.__self__ is module:
+        return types.MethodType(value.__func__, view)
+    if isinstance(value, functools.partial) and value.args and value.args[0] is module:
+        return functools.partial(value.func, view, *value.args[1:], **value.keywords)
+    return value

@@ -114,6 +114,8 @@ class Engine:
     def _sequence(self, index: int, row: Row, rendered: Rendered) -> Sequence:
         tokens = list(rendered.ids)
         if isinstance(row, Trace):
+            if foreign := [token for token in row.answer if not 0 <= token < self.anatomy.config.vocab_size]:
+                raise UserError(f"The answer to {describe(row.prompt)} has token {foreign[0]}, which this model lacks.")
             tokens += self._trimmed(row.answer)[: None if row.features else 1]
         self._check_length(row.prompt, len(tokens), room=isinstance(row, Generate))
         length = len(tokens)

@@ -94,11 +94,11 @@ class Generation:
             progress = [self._progress[self._active[place]] for place in some.tolist()]
             alike = defaultdict(list)
             for row, each in enumerate(progress):
-                alike[each.decoding].append(row)
-            for decoding, rows in alike.items():
+                alike[each.decoding.temperature, each.decoding.top_k, each.decoding.top_p].append(row)
+            for rows in alike.values():
                 keys, steps = np.array([(progress[row].key, progress[row].steps) for row in rows]).T
                 own = logits if len(alike) == 1 else Staged(np.array(rows)).select(logits)
-                choices.append(choose(own, decoding, keys, steps))
+                choices.append(choose(own, progress[rows[0]].decoding, keys, steps))
                 places.append(some[rows])
         joined = Download(dict(zip(Choice._fields, map(torch.cat, zip(*choices, strict=True)), strict=True))).wait()
         order = np.argsort(np.concatenate(places))

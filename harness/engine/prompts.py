@@ -28,12 +28,21 @@ def describe(prompt: Prompt) -> str:
     return repr(prompt.text if len(prompt.text) <= 200 else f"{prompt.text[:120]} … {prompt.text[-60:]}")
 
 
+def _stopped_clock(date: datetime) -> str:
+    """A macro that stands in for `strftime_now`. A template can be passed data, but no function."""
+    directives = [f"%{letter}" for letter in "aAwudebBmyYHIpMSjUWFDTcxXzZ"] + ["%-d", "%-m"]
+    filters = "".join(f" | replace({directive!r}, {date.strftime(directive)!r})" for directive in directives)
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
+
+
 class Renderer:
     """Applies the chat template and the tokenizer. `date`, in ISO form, is what a template prints as today."""
 
     def __init__(self, tokenizer: Any, date: str | None = None) -> None:
         self.tokenizer = tokenizer
-        self._clock = {"strftime_now": datetime.fromisoformat(date).strftime} if date else {}
+        self._template: str | None = tokenizer.get_chat_template() if tokenizer.chat_template else None
+        if date and self._template and "strftime_now" in self._template:
+            self._template = _stopped_clock(datetime.fromisoformat(date)) + self._template
         self._openings: dict[tuple[str | None, bool], int] = {}
         self.special = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
         self._adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
@@ -59,14 +68,15 @@ class Renderer:
     @cached_property
     def end_of_turn(self) -> int | None:
         """The special token with which the chat template closes a reply. Some checkpoints do not list it as a stop."""
-        if not self.tokenizer.chat_template:
+        if self._template is None:
             return None
         turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _MARK}]
-        closing = self.tokenizer.apply_chat_template(turns, tokenize=False, **self._clock).partition(_MARK)[2]
+        text = self.tokenizer.apply_chat_template(turns, chat_template=self._template, tokenize=False)
+        closing = text.partition(_MARK)[2]
         return next((id_ for id_, token in self.special.items() if closing.lstrip().startswith(token)), None)
 
     def _is_chat(self, prompt: Prompt) -> bool:
-        return prompt.chat and bool(self.tokenizer.chat_template)
+        return prompt.chat and self._template is not None
 
     def _write(self, prompt: Prompt) -> tuple[str, int]:
         """The text that the model reads, and the offset of `prompt.text` in it."""
@@ -87,7 +97,11 @@ class Renderer:
         turns.append({"role": "user", "content": message})
         try:
             return self.tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, enable_thinking=thinking, **self._clock
+                turns,
+                chat_template=self._template,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=thinking,
             )
         except TemplateError as error:
             remedy = " Put the system message into the prompt itself." if system is not None else ""
@@ -132,4 +146,4 @@ class Renderer:
         if self._adds_bos or self._is_chat(prompt) or self.tokenizer.bos_token is None:
             return self._adds_bos
         # Gemma 4 leaves the BOS to its chat template, and a raw prompt without one makes it loop.
-        return "bos_token" in str(self.tokenizer.chat_template)
+        return "bos_token" in (self._template or "")

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from familiar.harness.engine.devices import stack
 from familiar.harness.engine.forward.paths import Cache, Path
 from familiar.harness.engine.forward.reader import Reader, Take
 from familiar.harness.engine.forward.sequence import Selection, Sequence, resolve
@@ -14,8 +13,7 @@ from familiar.harness.rows import Intervention, Prompt, Vector
 # Of uneven lengths, and with shared prefixes.
 _TEXTS = ("The capital of France is", "The capital of the largest country in South America is", "Ada Lovelace wrote")
 # Relative to a state's length, of which a fault in packing moves it by a large part.
-_TOLERANCES = {torch.float32: 1e-3, torch.float64: 1e-3}
-_HALF_PRECISION_TOLERANCE = 0.1
+_TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-3, 0.05
 
 
 class _States(Reader):
@@ -34,39 +32,53 @@ def disagreement(fast: Path, plain: Path, renderer: Renderer) -> str | None:
     """None if the paths agree; otherwise how they differ."""
     packed = _sequences(fast, renderer)
     cache = Cache(packed, fast.anatomy.layers, lasting=True)
-    next_tokens = [sequence.tokens.pop() for sequence in packed]
+    last_tokens = [sequence.tokens.pop() for sequence in packed]
     fast.forward(packed, Reader(), cache)
-    for sequence, token in zip(packed, next_tokens, strict=True):
+    for sequence, token in zip(packed, last_tokens, strict=True):
         sequence.tokens.append(token)
     got = _observe(fast, packed, cache)
-    alone = [_observe(plain, [sequence], None) for sequence in _sequences(plain, renderer)]
 
-    tolerance = _TOLERANCES.get(fast.anatomy.model.dtype, _HALF_PRECISION_TOLERANCE)
-    for name, ours in got.items():
-        theirs = torch.cat([each[name] for each in alone])
-        # A model that gives NaN either way is left to the run, which names the row and the layer.
-        errors = ((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1))[
-            theirs.isfinite().all(dim=-1) & theirs.any(dim=-1)
-        ]
-        if not (errors <= tolerance).all():
-            return f"its {name} differ from the plain forward's by up to {errors.max():.1%}"
-    return None
+    def alone(nudge: float) -> list[Tensor]:
+        observed = [_observe(plain, [sequence], None) for sequence in _sequences(plain, renderer, nudge)]
+        return [torch.cat(parts) for parts in zip(*observed, strict=True)]
+
+    expected, precision = alone(0), torch.finfo(fast.anatomy.model.dtype)
+    errors = _errors(got, expected)
+    allowed = np.full_like(errors, _TOLERANCE if precision.bits > 16 else _HALF_PRECISION_TOLERANCE)
+    if not (errors <= allowed).all():  # some models amplify rounding, which a nudge of its size to the embedding shows
+        allowed += 3 * _errors(alone(precision.eps), expected)
+    if (errors <= allowed).all():
+        return None
+    layer = int(np.argmin(errors <= allowed))
+    place = f"layer {layer}" if layer <= fast.anatomy.layers else "the logits"
+    return f"packed tokens move {place} by {errors[layer]:.1%}"
 
 
-def _sequences(path: Path, renderer: Renderer) -> list[Sequence]:
+def _errors(got: list[Tensor], expected: list[Tensor]) -> np.ndarray:
+    """The largest relative error of each layer. A NaN of the model's own is left to the run, which names its row."""
+    errors = [
+        torch.where(theirs.isfinite().all(dim=1), (ours - theirs).norm(dim=1) / (theirs.norm(dim=1) + 1e-30), 0).max()
+        for ours, theirs in zip(got, expected, strict=True)
+    ]
+    return np.array([error.item() for error in errors])
+
+
+def _sequences(path: Path, renderer: Renderer, nudge: float = 0) -> list[Sequence]:
     anatomy = path.anatomy
     prompts = [Prompt(text, chat=False) for text in (*_TEXTS, _TEXTS[0])]
-    direction = Vector(np.cos(np.arange(anatomy.width)) / np.sqrt(anatomy.width))
-    steering = Intervention("add", direction, anatomy.layers // 2, scale=0.3, relative=True)
+    direction = Vector(np.cos(np.arange(anatomy.width)) / np.sqrt(anatomy.width / 2))
     sequences = []
     for index, (prompt, rendered) in enumerate(zip(prompts, renderer.render(prompts), strict=True)):
-        edits = (resolve(steering, prompt, rendered, anatomy),) if index == len(_TEXTS) else ()
-        tokens = [*rendered.ids[: anatomy.context - 1], rendered.ids[-1]]
+        doses = [(0, nudge), (anatomy.layers // 2, 0.2 * (index == len(_TEXTS)))]
+        steering = [Intervention("add", direction, layer, "all", dose, relative=True) for layer, dose in doses if dose]
+        edits = tuple(resolve(each, prompt, rendered, anatomy) for each in steering)
+        tokens = [*rendered.ids[: anatomy.packing_limit(windows_announced=True) - 1], rendered.ids[-1]]
         sequences.append(Sequence(index, prompt, rendered, tokens, edits, len(tokens)))
     return sequences
 
 
-def _observe(path: Path, sequences: list[Sequence], cache: Cache | None) -> dict[str, Tensor]:
+def _observe(path: Path, sequences: list[Sequence], cache: Cache | None) -> list[Tensor]:
+    """At each sequence's last token: every layer, then the logits."""
     reader = _States(sequences)
     places, logits = zip(*path.forward(sequences, reader, cache), strict=True)
-    return {"residuals": stack(reader.layers), "logits": torch.cat(logits)[np.argsort(np.concatenate(places))]}
+    return [*reader.layers, torch.cat(logits)[np.argsort(np.concatenate(places))]]

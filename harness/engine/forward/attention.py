@@ -131,6 +131,8 @@ class AttentionPlan:
         # A CPU wants tight tiles that stay in its cache; a GPU wants few kernel launches.
         ratio, keys_per_tile = (1.4, 8192) if device.type == "cpu" else (4.0, 1 << 18)
         kinds = np.ceil(np.log([counts, np.maximum(lengths, 32)]) / np.log(ratio)).T @ [1000, 1]
+        if len(firsts) * counts.max() * lengths.max() <= keys_per_tile:  # so little that the number of calls counts
+            kinds[:] = 0
         self._tiles = []
         outputs, filled = np.empty(len(packing), dtype=np.int64), 0
         for kind in np.unique(kinds):

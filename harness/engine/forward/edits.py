@@ -1,6 +1,6 @@
 """Interventions as data: however many settings a pass mixes, each site costs one gather and one scatter."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -10,7 +10,6 @@ from torch import Tensor
 from familiar.harness.engine.devices import Staged
 from familiar.harness.engine.forward.layout import Layout
 from familiar.harness.engine.forward.sequence import Site
-from familiar.harness.errors import UserError
 from familiar.harness.rows import Intervention
 
 Span = tuple[int, int, int, Intervention]
@@ -23,7 +22,7 @@ class Edits:
         # A sequence's edits of one site apply in the order given, so its n-th belongs to the n-th round.
         rounds: dict[tuple[int, str, Site], list[Span]] = defaultdict(list)
         for place, (sequence, first) in enumerate(zip(layout.sequences, layout.starts.tolist(), strict=True)):
-            earlier: dict[Site, int] = Counter() if len(sequence.edits) > 1 else {}
+            earlier: dict[Site, int] = {}
             for edit in sequence.edits:
                 start, stop = max(edit.start, first), min(edit.stop, len(sequence.tokens))
                 for site in edit.sites if start < stop else ():
@@ -70,9 +69,6 @@ class _Round:
         self._scales = Staged(np.array(scales, dtype=np.float32)[span])
 
     def apply(self, rows: Tensor) -> Tensor:
-        if self._bank.array.shape[1:] != rows.shape[1:]:
-            shape = self._bank.array.shape[1:]
-            raise UserError(f"An intervention's vector has shape {shape}, but the head's width is {rows.shape[1]}.")
         states = self._rows.select(rows).float()
         vectors = self._vectors.select(self._bank.on(rows.device))
         if self._operation == "add":

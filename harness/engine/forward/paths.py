@@ -27,6 +27,7 @@ Logits = Iterator[tuple[np.ndarray, Tensor]]
 _NAME = "familiar"
 # No mask function has this name, so the model builds no masks: the tiles have their own.
 AttentionInterface.register(_NAME, lambda module, *args, **options: module.attend_packed(*args, **options))
+_HARMLESS = {"position_ids", "cache_position"}
 # cuDNN's kernel is left out because it compiles anew for every shape.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -174,6 +175,9 @@ class FastPath(Path):
         self, block: int, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, **options: Any
     ) -> tuple[Tensor, None]:
         """The AttentionInterface call: [1, heads, tokens, d] in, [1, tokens, heads, d] out."""
+        extras = {name for name, option in options.items() if isinstance(option, Tensor)} - _HARMLESS
+        if extras or attention_mask is not None:  # sinks or a bias, whose effect may be too small for the check to see
+            raise NotImplementedError(f"its attention takes {min(extras, default='a mask')}")
         state, cache = self._running.state, self._running.cache
         plans: dict[tuple[int, int], AttentionPlan] = self._running.plans
         probes: dict[tuple[int, int], Tile] = self._running.probes

@@ -1,5 +1,6 @@
 """A row as the forward pass sees it: token ids, and edits at known positions."""
 
+import math
 import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -109,6 +110,8 @@ def _sites(intervention: Intervention, anatomy: Anatomy) -> tuple[Site, ...]:
         raise UserError(f"There is no intervention called {intervention.operation!r}.")
     if head is None and shape != (anatomy.width,):
         raise UserError(f"An intervention's vector has shape {shape}, but the model's width is {anatomy.width}.")
+    if not (math.isfinite(intervention.scale) and np.isfinite(intervention.vector.values).all()):
+        raise UserError("An intervention's vector or scale holds NaN or infinity.")
     if layer is None:
         if intervention.operation != "project_out" or head is not None:
             raise UserError("Only `project_out`, on the residual stream, can do without a layer.")
@@ -121,6 +124,8 @@ def _sites(intervention: Intervention, anatomy: Anatomy) -> tuple[Site, ...]:
     anatomy.require("heads", "its heads cannot be edited")
     if not 0 <= head < anatomy.heads:
         raise UserError(f"There is no head {head}: the model's heads are 0 to {anatomy.heads - 1}.")
+    if shape != (width := anatomy.head_width(layer),):
+        raise UserError(f"An intervention's vector has shape {shape}, but the head's width is {width}.")
     return (("heads", layer),)
 
 
