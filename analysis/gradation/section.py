@@ -88,13 +88,13 @@ def _one_cell(row: pd.Series) -> str:
 
 
 def _many_cells(cells: pd.DataFrame, main: pd.DataFrame) -> str:
+    extremes = dict.fromkeys(map(number, cells["anchor_auroc"].agg(["min", "max"])))
     trends = main.loc[main["readout"] == "dispersion", "trend"]
     return (
         f"Of {len(cells)} combinations of model and domain, the probe tells popular from fabricated names above "
-        f"chance in {cells['above_chance'].sum()} (permutation test; AUROC {number(cells['anchor_auroc'].min())} to "
-        f"{number(cells['anchor_auroc'].max())}), and its ρ clearly exceeds that of spelling in "
-        f"{(cells['rho_over_ngram_low'] > 0).sum()}. Dispersion's trend over the deciles is rising in "
-        f"{(trends == 'rising').sum()} and falling in {(trends == 'falling').sum()}."
+        f"chance in {cells['above_chance'].sum()} (permutation test; AUROC {' to '.join(extremes)}), and its ρ "
+        f"clearly exceeds that of spelling in {(cells['rho_over_ngram_low'] > 0).sum()}. Dispersion's trend "
+        f"over the deciles is rising in {(trends == 'rising').sum()} and falling in {(trends == 'falling').sum()}."
     )
 
 

@@ -16,6 +16,7 @@ from familiar.analysis.method import Method
 from familiar.analysis.stats import LEVEL, Estimate, compare_aurocs, separation
 from familiar.analysis.transfer.sources import Source
 
+DESIGNS = ("disjoint", "paired", "domain")
 ROBUST = 0.9
 POOLED = "all domains"
 Fits = Mapping[Source, Mapping[str, Any]]
@@ -46,7 +47,7 @@ def compare_sources(
     """
     fits = {Source(*source): fit for source, fit in fitted}
     comparer = _Comparer(fits, entities, method)
-    routes = list(_routes(list(fits), prompts, domain_prompts))
+    routes = sorted(_routes(list(fits), prompts, domain_prompts), key=lambda route: DESIGNS.index(route.design))
     probe = _typed([comparer.across(route, "probe") for route in routes])
     dispersion = _typed([comparer.across(route, "dispersion") for route in routes if route.design != "disjoint"])
     within = [
@@ -97,12 +98,13 @@ class _Comparer:
             rows = rows & ~names.isin(names[source.rows(self._entities)]).to_numpy()
         cross = self._scores(source, f"{readout}.under.{target.prompt}")
         within = self._scores(route.reference, f"{readout}.within")
+        cross_auroc, within_auroc = self._auroc(source, rows, cross), self._auroc(source, rows, within)
         retention = self._auroc(source, rows, cross, over=within)
         p_value = self._fits[route.reference].get(f"{readout}.p_value", np.nan)
         note = ""
-        if np.isnan(retention.value):
-            note = "there are too few names to train on"
-        elif not p_value <= LEVEL:
+        if np.isnan([cross_auroc.value, within_auroc.value]).any():
+            note = "there are too few names to train and score on"
+        elif not (p_value <= LEVEL and within_auroc.value > 0.5):
             note = "the reference AUROC is not above chance, so there is nothing to retain"
         return {
             "design": design,
@@ -113,8 +115,8 @@ class _Comparer:
             "source": source.domain if design == "domain" else source.prompt,
             "target": target.domain if design == "domain" else target.prompt,
             "layer": self._fits[source].get(f"{readout}.layer"),
-            **self._auroc(source, rows, within).columns("within_auroc"),
-            **self._auroc(source, rows, cross).columns("cross_auroc"),
+            **within_auroc.columns("within_auroc"),
+            **cross_auroc.columns("cross_auroc"),
             **retention.columns("retention"),
             "n": int(rows.sum()),
             **self._auroc(source, rows, self._fits[source]["ngram"]).columns("ngram_auroc"),
@@ -132,10 +134,12 @@ class _Comparer:
         shown = separation if in_sample and not pooled else np.asarray
         # Another prompt shifts each fold's probe by an offset of its own, which pooling would count as lost signal.
         blocks = self._scores(source, "fold")[rows] if pooled and not in_sample else None
+
+        def ratio(cross: np.ndarray, within: np.ndarray) -> np.ndarray:
+            return np.asarray(shown(cross) / np.where(shown(within) > 0, shown(within), np.nan))
+
         return compare_aurocs(
-            shown
-            if over is None
-            else lambda cross, within: shown(cross) / np.where(shown(within), shown(within), np.nan),
+            shown if over is None else ratio,
             self._known[rows],
             *(column[rows] for column in (scores, over) if column is not None),
             groups=self._entities["entity"].to_numpy(dtype=object)[rows],

@@ -116,5 +116,5 @@ def test_lists_in_words():
 
 
 def test_the_page_needs_no_matplotlib():
-    code = "import sys; from familiar.analysis.report import render_page; render_page('t', [], {}, []); print(*sys.modules)"
+    code = "import sys, familiar.analysis.report as r; r.render_page('t', [], {}, []); print(*sys.modules)"
     assert "matplotlib" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -104,7 +104,15 @@ def test_what_cannot_be_estimated_is_nan():
 
 @pytest.mark.parametrize(
     ("successes", "low", "high"),
-    [(0, 0, 0.0838), (10, 0.1348, 0.3853), (13, 0.1907, 0.4603), (17, 0.2704, 0.5551), (27, 0.4917, 0.7701), (34, 0.6670, 0.9002), (42, 0.9162, 1)],
-)  # fmt: skip
+    [
+        (0, 0, 0.0838),
+        (10, 0.1348, 0.3853),
+        (13, 0.1907, 0.4603),
+        (17, 0.2704, 0.5551),
+        (27, 0.4917, 0.7701),
+        (34, 0.6670, 0.9002),
+        (42, 0.9162, 1),
+    ],
+)
 def test_wilson_gives_the_papers_intervals(successes, low, high):
     assert stats.wilson(successes, 42) == pytest.approx((successes / 42, low, high, 42), abs=1e-4)
