@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from familiar.analysis.report import Section, counted, interval, number
+from familiar.analysis.report import Section, counted, estimate, number
 
 _MEASURED = {"measured": "", "measured_low": "_low", "measured_high": "_high"}
 
@@ -101,7 +101,7 @@ def _add_findings(page: Section, table: pd.DataFrame) -> None:
         page.finding(
             f"Of {counted(len(compared), 'published figure')} that this run measured again, {compared['inside'].sum()} "
             f"lie inside the measured 95% interval. The largest difference is in “{worst['figure']}”, {worst['row']}: "
-            f"{interval(*worst[list(_MEASURED)], 3)} here, and {number(worst['published'], 3)} as published."
+            f"{estimate(worst, 'measured', 3)} here, and {number(worst['published'], 3)} as published."
         )
     if len(others := table[table["no_replication"] != ""]):
         page.finding(
@@ -113,5 +113,6 @@ def _add_findings(page: Section, table: pd.DataFrame) -> None:
 
 
 def _stated(row: pd.Series) -> str:
-    value, low, high = (row[f"published{end}"] for end in _MEASURED.values())
-    return f"{number(low, 3)} to {number(high, 3)}" if np.isnan(value) else interval(value, low, high, 3)
+    if np.isnan(row["published"]):
+        return f"{number(row['published_low'], 3)} to {number(row['published_high'], 3)}"
+    return estimate(row, "published", 3)
