@@ -12,7 +12,7 @@ class Method(Settings):
     """`held_out` chooses layers, cells and signs inside the folds. `in_sample` chooses them on the reported rows,
     by folded AUROC."""
     splits: Literal["hashed", "file_order"] = "hashed"
-    """`hashed` takes folds and subsets from a seeded hash of the name. `file_order` uses the main paper's generators."""
+    """`hashed` takes folds and subsets from a seeded hash of the name; `file_order` draws as the main paper does."""
     dispersion_points: Literal["prompt", "both"] = "prompt"
     """Where the dispersion cell may lie: at the prompt point, or at the entity point too."""
     permutations: int = Field(999, ge=19, le=100_000)

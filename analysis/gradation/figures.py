@@ -1,22 +1,13 @@
 """The figures of the gradation section. Its tables arrive with `model` naming one model under one prompt."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from familiar.analysis.gradation.curves import FABRICATED, strength_by_depth
-from familiar.analysis.report import (
-    PAGE_WIDTH,
-    Section,
-    band,
-    colour,
-    colours,
-    heat_map,
-    reference_line,
-    whiskers,
-)
+from familiar.analysis.report import PAGE_WIDTH, Section, band, colour, colours, heat_map, reference_line, whiskers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,7 +76,7 @@ def rho_by_readout(section: Section, rows: pd.DataFrame) -> None:
     models = rows.groupby("model", sort=False)
     caption = "Rank correlation of each score with popularity, among real entities."
     height = len(readouts) * min(0.7, 0.2 + 0.07 * len(shades))
-    options = {
+    options: dict[str, Any] = {
         "xlabel": "Spearman ρ with popularity",
         "height": height,
         "width": min(PAGE_WIDTH, 2.2 + 2.4 * len(models)),
@@ -105,12 +96,12 @@ def rho_by_readout(section: Section, rows: pd.DataFrame) -> None:
 def rho_by_size(section: Section, models: pd.DataFrame) -> None:
     shades = colours(models["family"])
     caption = "Each model's ρ, averaged over the domains, against its size. Lines join the models of a family."
-    options = {"xlabel": "Parameters (billions)", "ylabel": "Spearman ρ with popularity", "height": 2.2}
+    options: dict[str, Any] = {"xlabel": "Parameters (billions)", "ylabel": "Spearman ρ with popularity", "height": 2.2}
     with section.figure("gradation-size", caption, 2, width=PAGE_WIDTH, **options) as panels:
         for axes, readout in zip(panels, ("probe", "dispersion"), strict=True):
             for rank, (family, shade) in enumerate(shades.items()):
                 own = models[(models["readout"] == readout) & (models["family"] == family)].sort_values("size")
-                marks = {"marker": MARKERS[rank % len(MARKERS)], "linestyle": "-", "linewidth": 0.9}
+                marks: dict[str, Any] = {"marker": MARKERS[rank % len(MARKERS)], "linestyle": "-", "linewidth": 0.9}
                 whiskers(axes, own["size"], *_bounded(own, "rho"), color=shade, label=family, **marks)
             if not np.isnan(spelling := models.loc[models["readout"] == "ngram", "rho"].mean()):
                 reference_line(axes, spelling, color=colour("ngram"), linestyle="--", label="spelling alone")
@@ -118,14 +109,14 @@ def rho_by_size(section: Section, models: pd.DataFrame) -> None:
             axes.set_xscale("log")
             smallest, largest = models["size"].min(), models["size"].max()
             axes.set_xlim(smallest / 1.5, largest * 1.5)
-            axes.xaxis.get_major_locator().set_params(subs=(1, 2, 5) if largest < 100 * smallest else (1,))
+            axes.locator_params("x", subs=(1, 2, 5) if largest < 100 * smallest else (1,))
             axes.set_title(READOUTS[readout])
 
 
 def head_maps(section: Section, heads: pd.DataFrame) -> None:
     models = heads.groupby("model", sort=False)
     caption = "How well each head's attention entropy tells known from fabricated names, averaged over the domains."
-    options = {"xlabel": "Layer", "ylabel": "Head", "sharex": False, "sharey": False, "columns": 2}
+    options: dict[str, Any] = {"xlabel": "Layer", "ylabel": "Head", "sharex": False, "sharey": False, "columns": 2}
     with section.figure(
         "gradation-heads", caption, len(models), width=min(PAGE_WIDTH, 4.6 * len(models)), **options
     ) as panels:
@@ -148,7 +139,7 @@ def _grid(
     """A panel for each model and each readout in `units`, which gives its y-axis label."""
     if len(models) <= FEW_MODELS:
         cells = [(model, readout) for model in models for readout in units]
-        options = {"columns": len(units), "xlabel": xlabel, "sharey": False, "width": PAGE_WIDTH}
+        options: dict[str, Any] = {"columns": len(units), "xlabel": xlabel, "sharey": False, "width": PAGE_WIDTH}
         with section.figure(name, caption, len(cells), **options) as panels:
             for axes, (model, readout) in zip(panels, cells, strict=True):
                 draw(axes, model, readout)

@@ -6,11 +6,12 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import matplotlib as mpl
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogFormatter, NullFormatter
 
 from familiar.analysis.report.drawing import PAGE_WIDTH, PALETTE
@@ -22,7 +23,7 @@ _UNLABELLED = re.compile(r"$|_(child\d+|container\d+|nolegend_)$")
 @contextmanager
 def paper_style() -> Iterator[None]:
     """Our style, whatever the user's matplotlibrc says."""
-    cycle = {"axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE)}
+    cycle = {"axes.prop_cycle": cycler(color=PALETTE)}
     with matplotlib.style.context(["default", Path(__file__).with_name("paper.mplstyle"), cycle]):
         yield
 
@@ -53,18 +54,18 @@ def shared_legend(figure: Figure, axes: list[Axes]) -> None:
     """One legend below the panels, with each label once, unless the figure has a legend already."""
     if figure.legends or any(panel.get_legend() for panel in axes):
         return
-    handles = {}
+    handles: dict[str, Any] = {}
     for panel in axes:
         # Not `get_legend_handles_labels`, which would drop a user's name that starts with an underscore.
-        for artist in (*panel.lines, *panel.collections, *panel.patches, *panel.containers):
+        artists: list[Any] = [*panel.lines, *panel.collections, *panel.patches, *panel.containers]
+        for artist in artists:
             if not _UNLABELLED.match(label := str(artist.get_label() or "")):
                 handles.setdefault(label, artist)
     if handles:
         fitting = int(figure.get_figwidth() * CHARACTERS_PER_INCH // (max(map(len, handles)) + 6))
         rows = -(-len(handles) // max(1, fitting))
-        legend = figure.legend(
-            handles.values(), ["entry"] * len(handles), loc="outside lower center", ncols=-(-len(handles) // rows)
-        )
+        place: dict[str, Any] = {"loc": "outside lower center", "ncols": -(-len(handles) // rows)}
+        legend = figure.legend(handles.values(), ["entry"] * len(handles), **place)
         for text, label in zip(legend.get_texts(), handles, strict=True):
             text.set_text(label)
         figure.set_figheight(figure.get_figheight() + 0.16 * rows)

@@ -1,6 +1,7 @@
 """The transfer section of the report."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -139,7 +140,11 @@ def _matrices(
     places = [(model, key) for model in cells["model"].unique() for key in titles]
     across = min(len(places), 4 if len(labels) <= 4 else 2)
     side = float(np.clip(0.9 + 0.25 * len(labels), 1.5, (PAGE_WIDTH - 1.3) / across))
-    options = {"xlabel": "Scored on", "ylabel": "Trained on", "width": min(PAGE_WIDTH, 1.4 + side * across)}
+    options: dict[str, Any] = {
+        "xlabel": "Scored on",
+        "ylabel": "Trained on",
+        "width": min(PAGE_WIDTH, 1.4 + side * across),
+    }
     caption += " The diagonal is out of fold."
     with report.figure(name, caption, len(places), columns=across, height=side, **options) as panels:
         for axes, (model, key) in zip(panels, places, strict=True):

@@ -7,14 +7,7 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import (
-    cells_chance,
-    ngram_scores,
-    probe_chance,
-    read_cells,
-    sweep_cells,
-    sweep_probe,
-)
+from familiar.analysis.stats import cells_chance, ngram_scores, probe_chance, read_cells, sweep_cells, sweep_probe
 from familiar.harness.store import Records
 
 CONTRASTS = {"known_vs_fabricated": "fabricated", "known_vs_obscure": "obscure"}
