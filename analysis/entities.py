@@ -1,17 +1,18 @@
 """An audit of an entity table: its counts, its faults, and how far spelling alone gives its labels away."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.report import Section
 from familiar.analysis.report.words import counted, estimate, listing
 from familiar.analysis.stats import auroc_interval, ngram_scores
 from familiar.harness.entities.names import Agreement, are_personal, bare, fold, near_matches
-from familiar.harness.entities.spelling import surface_features
+from familiar.harness.entities.spelling import SHORTCUT, surface_features
 from familiar.harness.entities.strata import shuffled
 
 ALL_DOMAINS = "(all)"
@@ -19,8 +20,6 @@ MAX_DOMAINS = 12
 """Only this many of the largest domains have shortcuts measured on their own."""
 MAX_PER_CLASS = 1_000
 MIN_PER_CLASS = 5
-TOLERANCE = 0.1
-"""An AUROC is a shortcut if it is further than this from one half and its interval excludes one half."""
 
 FAULTS = {
     "duplicate": "names repeated within a domain",
@@ -37,7 +36,7 @@ Fault = tuple[str, str, str, str]
 
 
 def check_entities(
-    table: pd.DataFrame, *, token_counts: Mapping[str, Sequence[int]] | None = None, seed: int = 0
+    table: pd.DataFrame, *, token_counts: Mapping[str, ArrayLike] | None = None, seed: int = 0
 ) -> dict[str, pd.DataFrame]:
     """The tables `entity_counts`, `entity_faults` and `entity_shortcuts`.
 
@@ -53,7 +52,7 @@ def check_entities(
     return {
         "entity_counts": counts,
         "entity_faults": pd.DataFrame(faults, columns=["fault", "domain", "entity", "detail"], dtype=str),
-        "entity_shortcuts": _shortcuts(table, token_counts or {}, Method(seed=seed)),
+        "entity_shortcuts": _shortcuts(table, token_counts or {}, Method.model_validate({"seed": seed})),
     }
 
 
@@ -129,7 +128,7 @@ def _words(text: str) -> str:
     return " " + " ".join(re.findall(r"\w+", fold(text))) + " "
 
 
-def _shortcuts(table: pd.DataFrame, token_counts: Mapping[str, Sequence[int]], method: Method) -> pd.DataFrame:
+def _shortcuts(table: pd.DataFrame, token_counts: Mapping[str, ArrayLike], method: Method) -> pd.DataFrame:
     tokens = {f"tokens ({name})": np.asarray(counts) for name, counts in token_counts.items()}
     results = []
     for domain, contrast, rows in _contrasts(table, method):
@@ -138,7 +137,7 @@ def _shortcuts(table: pd.DataFrame, token_counts: Mapping[str, Sequence[int]], m
         features["ngram"] = ngram_scores(names, fabricated, method)
         for feature, values in features.items():
             area = auroc_interval(fabricated, values, groups=names, seed=method.seed)
-            shortcut = abs(area.value - 0.5) > TOLERANCE and (area.low > 0.5 or area.high < 0.5)
+            shortcut = abs(area.value - 0.5) > SHORTCUT and (area.low > 0.5 or area.high < 0.5)
             results.append((domain, contrast, feature, *area, shortcut))
     types = {"auroc": float, "auroc_low": float, "auroc_high": float, "n": int, "shortcut": bool}
     return pd.DataFrame(results, columns=["domain", "contrast", "feature", *types]).astype(types)

@@ -10,6 +10,9 @@ from familiar.harness.entities.names import bare
 if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
+SHORTCUT = 0.1
+"""A feature whose AUROC is further than this from one half gives the labels away."""
+
 
 def ngram_model() -> "Pipeline":
     """The character n-gram classifier of Brzezinka (2026), unfitted. It takes a sequence of names."""

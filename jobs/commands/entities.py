@@ -118,8 +118,8 @@ def check_command(
 
     studies = {file: load_study(file) for file in files if file.suffix.lower() in (".yaml", ".yml")}
     sources = [source for file in files for source in (studies[file].entities if file in studies else [file])]
-    models = tokenizers or [model for study in studies.values() for model in study.models]
-    tables = check(sources, tokenizers=models)
+    models = [model for study in studies.values() for model in study.models]
+    tables = check(sources, tokenizers=tokenizers or models)
     _print_audit(tables)
     if out:
         for name, table in tables.items():

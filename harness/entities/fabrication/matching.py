@@ -1,11 +1,14 @@
 """Choose the candidates that, as a set, cannot be told from the real names by their spelling."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from familiar.harness.entities.spelling import ngram_decisions, surface_features, token_counts
+from familiar.harness.entities.spelling import SHORTCUT, ngram_decisions, surface_features, token_counts
+
+log = logging.getLogger(__name__)
 
 FOLDS = 5
 ROUNDS = 10
@@ -42,7 +45,15 @@ def match(
             break
         # Half the way: the refitted model moves too, and a full step would overshoot.
         order = _balance(np.column_stack([gaps, ngram - ngram[order[:count]].mean() / 2]), order, count, rng)
-    best = min(tried, key=lambda attempt: attempt[0])[1]
+    gap, best = min(tried, key=lambda attempt: attempt[0])
+    if gap > SHORTCUT:
+        log.warning(
+            "Spelling still tells %d fabricated names from %d real ones, by an AUROC %.2f from chance. "
+            "Add real names, or fabricate fewer.",
+            count,
+            len(real),
+            gap,
+        )
     return [candidates[index] for index in sorted(best)]
 
 

@@ -1,3 +1,4 @@
+import logging
 import random
 
 import pandas as pd
@@ -80,6 +81,16 @@ def test_a_table_has_its_controls_generated_and_screened_against_every_domain(tm
 def test_too_little_to_learn_from_is_explained(real):
     with pytest.raises(UserError, match="Ask for fewer, add real names"):
         fabricate(real, 10, seed=0)
+
+
+def test_a_match_that_fails_says_so(caplog, monkeypatch):
+    def only_long_names(names):
+        return [name for name in names if "(" in name]
+
+    fabricate_briefly(monkeypatch)
+    monkeypatch.setattr(logging.getLogger("familiar"), "propagate", True)
+    fabricate(people(150), 10, seed=0, screen=only_long_names)
+    assert "Spelling still tells 10 fabricated names from 150 real ones" in caplog.text
 
 
 def test_near_matches_equal_a_comparison_of_every_pair():
