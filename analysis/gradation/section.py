@@ -16,7 +16,7 @@ SUMMARY = (
     "dispersion statistic are fitted to tell popular from fabricated names. ρ is then their rank correlation with "
     "popularity over all real entities, most of which they were not fitted on."
 )
-PLACE = {"model": "Model", "domain": "Domain", "readout": "Readout"}
+PLACE = {"model": "model", "domain": "domain", "readout": "readout"}
 
 
 def section(tables: Tables) -> Section:
@@ -115,15 +115,15 @@ def _result_tables(report: Section, everything: pd.DataFrame, models: pd.DataFra
         wide = wide.pivot_table(
             "text", ["model", "family", "size"], "readout", aggfunc="first", sort=False
         ).reset_index()
-        headers = {"model": "Model", "family": "Family", "size": "Billions"}
-        headers |= {name: header for name, header in READOUTS.items() if name in wide}
+        headers = {"model": "model", "family": "family", "size": "billions"}
+        headers |= {name: header.lower() for name, header in READOUTS.items() if name in wide}
         report.table(wide, "ρ with popularity, averaged over the domains.", headers)
     rows = _named(everything.sort_values(["model", "domain"], kind="stable"))
     layer = rows["layer"].astype("string").fillna("")
     detail = (rows["metric"] + rows["point"].map({"entity": " at the name"}).fillna("")).str.strip()
     rows["where"] = layer.where(detail == "", layer + ", " + detail)
     rows["test"] = ["" if pd.isna(p) else f"{p:.2g}" for p in rows["p_value"]]
-    headers = {"where": "Layer", "anchor_auroc": "Anchor AUROC", "test": "p", "rho": "ρ", "n": "n", "trend": "Trend"}
+    headers = {"where": "layer", "anchor_auroc": "anchor AUROC", "test": "p", "rho": "ρ", "n": "n", "trend": "trend"}
     caption = "Every readout. Anchor AUROC is popular against fabricated names, and p is its permutation test."
     report.table(rows, caption, PLACE | headers)
     checked = rows[rows["rho_sitelinks"].notna()]
@@ -134,16 +134,16 @@ def _result_tables(report: Section, everything: pd.DataFrame, models: pd.DataFra
 def _depth(report: Section, tables: Tables) -> None:
     report.heading("Where the signal lies")
     figures.layer_profiles(report, tables["gradation_layers"], tables["gradation"])
-    headers = {"from_layer": "From layer", "to_layer": "To layer", "from_depth": "From depth", "to_depth": "To depth"}
+    headers = {"from_layer": "from layer", "to_layer": "to layer", "from_depth": "from depth", "to_depth": "to depth"}
     caption = "Depth bands: the span of layers that reach 90% of the best AUROC."
     report.table(_named(tables["gradation_bands"]), caption, PLACE | headers, folded=True)
     if "gradation_band_overlap" in tables:
         headers = {
-            "model": "Model",
-            "readout": "Readout",
-            "domain_a": "Domain",
-            "domain_b": "With",
-            "overlap": "Overlap",
+            "model": "model",
+            "readout": "readout",
+            "domain_a": "domain",
+            "domain_b": "with",
+            "overlap": "overlap",
         }
         caption = "How far the domains' depth bands agree, as intersection over union."
         report.table(_named(tables["gradation_band_overlap"]), caption, headers, folded=True)
@@ -163,10 +163,10 @@ def _comparisons(report: Section, tables: Tables) -> None:
                 f"over models, {p_value(row['family_p_value'])} over whole families)."
             )
         headers = {
-            "families": "Families",
-            "readout": "Readout",
-            "gap": "Gap in ρ",
-            "n": "Models",
+            "families": "families",
+            "readout": "readout",
+            "gap": "gap in ρ",
+            "n": "models",
             "p_value": "p, models",
         }
         headers |= {"family_p_value": "p, families", "effect_size": "d", "partial_r": "r, given size"}
@@ -179,7 +179,7 @@ def _comparisons(report: Section, tables: Tables) -> None:
         ]
         if lifts:
             report.finding(f"Against an unadapted control, probe ρ changes by {listing(lifts)}.")
-        headers = {"model": "Model", "control": "Control", "readout": "Readout", "lift": "Lift in ρ", "n": "n"}
+        headers = {"model": "model", "control": "control", "readout": "readout", "lift": "lift in ρ", "n": "n"}
         caption = "Adapted models against their controls, on the same entities. Their post-training may differ too."
         report.table(_named(pairs), caption, headers)
 
@@ -196,13 +196,13 @@ def _heads(report: Section, tables: Tables) -> None:
         )
     figures.head_maps(report, tables["gradation_heads"])
     headers = {
-        "model": "Model",
-        "domain": "Domain",
+        "model": "model",
+        "domain": "domain",
         "n": "n",
-        "best_separation": "Best head",
-        "chance_floor": "By chance",
+        "best_separation": "best head",
+        "chance_floor": "by chance",
     }
-    headers |= {"p_value": "p", "share_from_80": "Share ≥ 0.8", "share_from_90": "Share ≥ 0.9"}
+    headers |= {"p_value": "p", "share_from_80": "share ≥ 0.8", "share_from_90": "share ≥ 0.9"}
     caption = "Folded AUROC of the heads, beside what the best head exceeds on shuffled labels one time in twenty."
     report.table(summary, caption, headers)
 

@@ -18,13 +18,15 @@ COLUMN_WIDTH = 3.4
 # Okabe and Ito's colours, which readers with a colour vision deficiency can tell apart, then Paul Tol's muted ones.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 INDIGO, WINE, OLIVE, TEAL, FOREST, ROSE = "#332288", "#882255", "#999933", "#44AA99", "#117733", "#CC6677"
-GREY, INK = "#8A8F98", "#222222"
-PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INDIGO, WINE, OLIVE, TEAL, FOREST, ROSE, INK, "#8C613C")
+BROWN, GREY, INK = "#8C613C", "#8A8F98", "#222222"
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INDIGO, WINE, OLIVE, TEAL, FOREST, ROSE, INK, BROWN)
 
 MEANINGS = {
-    BLUE: ("probe", "known", "real", "familiarity", "K"),
+    BLUE: ("probe", "known", "real", "familiarity"),
     VERMILION: ("fabricated", "unknown", "incorrect", "E"),
-    GREEN: ("dispersion", "correct", "K+entropy"),
+    GREEN: ("dispersion", "correct"),
+    BROWN: ("K",),
+    ROSE: ("K+entropy", "E+entropy"),
     PURPLE: ("refusal", "refuse", "semantic_entropy"),
     ORANGE: ("obscure", "first_token_entropy", "entropy"),
     SKY: ("d2hscore",),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -62,8 +63,7 @@ def shared_legend(figure: Figure, axes: list[Axes]) -> None:
             if not _UNLABELLED.match(label := str(artist.get_label() or "")):
                 handles.setdefault(label, artist)
     if handles:
-        fitting = int(figure.get_figwidth() * CHARACTERS_PER_INCH // (max(map(len, handles)) + 6))
-        rows = -(-len(handles) // max(1, fitting))
+        rows = _legend_rows([len(label) + 6 for label in handles], 1.1 * CHARACTERS_PER_INCH * figure.get_figwidth())
         place: dict[str, Any] = {"loc": "outside lower center", "ncols": -(-len(handles) // rows)}
         legend = figure.legend(handles.values(), ["entry"] * len(handles), **place)
         for text, label in zip(legend.get_texts(), handles, strict=True):
@@ -71,11 +71,20 @@ def shared_legend(figure: Figure, axes: list[Axes]) -> None:
         figure.set_figheight(figure.get_figheight() + 0.16 * rows)
 
 
+def _legend_rows(lengths: list[int], room: float) -> int:
+    """The fewest rows in which entries of these lengths, filled in by column, fit side by side."""
+    for rows in range(1, len(lengths)):
+        if sum(max(column) for column in np.array_split(lengths, -(-len(lengths) // rows))) <= room:
+            return rows
+    return len(lengths)
+
+
 def save(figure: Figure, axes: list[Axes]) -> tuple[bytes, bytes]:
-    """The figure as SVG and as PDF, without dates."""
+    """The figure as SVG and as PDF, without dates. Axis labels that start with a word get a capital."""
     for panel in axes:
         _wrap_title(panel, figure.get_figwidth())
     for axis in (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis)):
+        axis.label.set_text(re.sub(r"^[a-z](?=[a-z]+\b(?!\())", lambda first: first[0].upper(), axis.label.get_text()))
         if isinstance(axis.get_major_formatter(), LogFormatter):  # it writes mathtext, which is switched off
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}".replace("-", "−")))
         if isinstance(axis.get_minor_formatter(), LogFormatter):

@@ -11,6 +11,7 @@ from familiar.analysis.report.words import MISSING, interval, number
 OPEN_ROWS = 16
 """A longer table starts folded."""
 MAX_ROWS = 400
+SYMBOLS = {"auroc": "AUROC", "aurc": "AURC", "rho": "ρ", "kappa": "κ", "alpha": "α", "f1": "F1", "sd": "SD"}
 
 
 class Column(NamedTuple):
@@ -24,11 +25,15 @@ def printed(frame: pd.DataFrame, columns: Mapping[str, str] | Iterable[str] | No
     if columns is None:
         bounds = {f"{name}_{end}" for name in frame for end in ("low", "high")}
         columns = [name for name in frame if name not in bounds]
-    headers = columns if isinstance(columns, Mapping) else {name: str(name).replace("_", " ") for name in columns}
+    headers = columns if isinstance(columns, Mapping) else {name: _header(name) for name in columns}
     return [
         Column(header, _cells(frame, name, digits), frame[name].infer_objects().dtype.kind in "iuf")
         for name, header in headers.items()
     ]
+
+
+def _header(name: str) -> str:
+    return " ".join(SYMBOLS.get(word, word) for word in str(name).split("_"))
 
 
 def _cells(frame: pd.DataFrame, name: str, digits: int) -> list[str]:

@@ -19,13 +19,13 @@ SUMMARY = (
 )
 FEW_MODELS = 3
 CELLS = {
-    "model": "Model",
-    "contrast": "Known against",
-    "source": "From",
-    "target": "To",
-    "within_auroc": "Within",
-    "cross_auroc": "Across",
-    "retention": "Retention",
+    "model": "model",
+    "contrast": "known against",
+    "source": "from",
+    "target": "to",
+    "within_auroc": "within",
+    "cross_auroc": "across",
+    "retention": "retention",
     "n": "n",
 }
 
@@ -64,9 +64,9 @@ def _across_prompts(report: Section, by_design: Tables, within: pd.DataFrame) ->
     titles = {name: f"known vs {CONTRASTS[name]}" for name in contrasts}
     _matrices(report, "transfer-prompts", caption, cells, diagonal, "contrast", titles)
     caption = "Entity-disjoint transfer. Retention is relative to the prompt trained with."
-    report.table(_named(cells), caption, CELLS | {"ngram_auroc": "Spelling alone"})
+    report.table(_named(cells), caption, CELLS | {"ngram_auroc": "spelling alone"})
     caption = "Paired transfer. The probe is scored on the names it was trained on, so this flatters it."
-    report.table(_named(by_design["paired"]), caption, {"model": "Model", "domain": "Domain"} | CELLS, folded=True)
+    report.table(_named(by_design["paired"]), caption, {"model": "model", "domain": "domain"} | CELLS, folded=True)
 
 
 def _across_domains(report: Section, cells: pd.DataFrame, within: pd.DataFrame, summary: pd.DataFrame) -> None:
@@ -80,8 +80,8 @@ def _across_domains(report: Section, cells: pd.DataFrame, within: pd.DataFrame, 
     titles = {prompt: f"prompt {prompt}" for prompt in prompts}
     _matrices(report, "transfer-domains", caption, shown, diagonal.assign(source=diagonal["domain"]), "prompt", titles)
     caption = "Transfer between domains. Retention is relative to the target domain's own probe."
-    headers = {"model": "Model"} | ({"prompt": "Prompt"} if controls else {}) | CELLS
-    report.table(_named(cells), caption, headers | {"ngram_auroc": "Spelling alone"})
+    headers = {"model": "model"} | ({"prompt": "prompt"} if controls else {}) | CELLS
+    report.table(_named(cells), caption, headers | {"ngram_auroc": "spelling alone"})
     rows = summary[
         (summary["design"] == "domain") & (summary["readout"] == "probe") & (summary["contrast"] == contrast)
     ]
@@ -141,8 +141,8 @@ def _matrices(
     across = min(len(places), 4 if len(labels) <= 4 else 2)
     side = float(np.clip(0.9 + 0.25 * len(labels), 1.5, (PAGE_WIDTH - 1.3) / across))
     options: dict[str, Any] = {
-        "xlabel": "Scored on",
-        "ylabel": "Trained on",
+        "xlabel": "scored on",
+        "ylabel": "trained on",
         "width": min(PAGE_WIDTH, 1.4 + side * across),
     }
     caption += " The diagonal is out of fold."
@@ -157,18 +157,18 @@ def _matrices(
 
 def _details(report: Section, tables: Tables) -> None:
     report.heading("All designs and readouts")
-    headers = {"model": "Model", "design": "Design", "contrast": "Known against", "readout": "Readout"}
-    headers |= {"prompt": "Prompt", "cells": "Cells", "robust_cells": "Robust", "mean_cross_auroc": "Mean AUROC"}
+    headers = {"model": "model", "design": "design", "contrast": "known against", "readout": "readout"}
+    headers |= {"prompt": "prompt", "cells": "cells", "robust_cells": "robust", "mean_cross_auroc": "mean AUROC"}
     headers |= {
-        "min_cross_auroc": "Lowest AUROC",
-        "mean_retention": "Mean retention",
-        "min_retention": "Lowest retention",
+        "min_cross_auroc": "lowest AUROC",
+        "mean_retention": "mean retention",
+        "min_retention": "lowest retention",
     }
     report.table(_named(tables["transfer_summary"]), "Means over the cells of each design.", headers, folded=True)
-    headers = {"model": "Model", "contrast": "Known against", "prompt": "Prompt", "domain": "Domain"}
-    headers |= {"readout": "Readout", "layer": "Layer", "auroc": "AUROC", "n": "n", "p_value": "p"}
+    headers = {"model": "model", "contrast": "known against", "prompt": "prompt", "domain": "domain"}
+    headers |= {"readout": "readout", "layer": "layer", "auroc": "AUROC", "n": "n", "p_value": "p"}
     caption = "Each source on its own rows, out of fold, with its permutation test."
-    report.table(_named(tables["transfer_within"]), caption, headers | {"ngram_auroc": "Spelling alone"}, folded=True)
+    report.table(_named(tables["transfer_within"]), caption, headers | {"ngram_auroc": "spelling alone"}, folded=True)
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:

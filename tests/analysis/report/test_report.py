@@ -85,7 +85,7 @@ def test_a_table_joins_intervals_and_never_prints_a_gap_as_zero():
         }
     )
     assert {column.header: column.cells for column in tables.printed(frame, None, 2)} == {
-        "rho": ["0.00 [−0.10, 0.10]", "−0.50", "n/a"],
+        "ρ": ["0.00 [−0.10, 0.10]", "−0.50", "n/a"],
         "n": ["1,440", "n/a", "0"],
         "p value": ["< 0.0001", "0.0013", "n/a"],
         "robust": ["yes", "no", "n/a"],
