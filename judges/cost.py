@@ -17,6 +17,8 @@ BYTES_PER_TOKEN = 3
 BATCH_DISCOUNT = 0.5
 REPLY_TOKENS = 16
 """A verdict, without reasoning."""
+_CALLS_PER_ANSWER = {"clustering": 1 / 5, "audit": 1 / 100}
+"""Under the default settings."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,8 @@ def estimate_cost(
 ) -> list[Cost]:
     """The calls, tokens and price of judge items, by judge. Offline judges make no calls and are left out.
 
-    `further_calls`, about answers that do not exist yet, are divided among `judges` by their shares. Each is taken
-    as grading an answer of `answer_tokens`.
+    `further_calls`, about answers that do not exist yet, are divided among `judges` by their shares and tasks. Each
+    is taken as grading an answer of `answer_tokens`.
     """
     totals: dict[Judge, Usage] = {}
     for item in items:
@@ -84,10 +86,12 @@ def estimate_cost(
             totals[item.owner] = totals.get(item.owner, Usage()) + likely_usage(item.work)
     typical = Case("answers", "?" * 60, ("?" * answer_tokens * BYTES_PER_TOKEN,), subject="?" * 20)
     each = likely_usage(Request(typical, (rubrics or Rubrics()).answers))
-    # A judge that only clusters or audits makes about one call for every five answers.
-    weights = {judge: judge.share if judge.grades_answers else 0.2 for judge in judges}
+    weights = {
+        judge: judge.share * judge.grades_answers + sum(_CALLS_PER_ANSWER.get(task, 0) for task in judge.tasks or ())
+        for judge in judges
+    }
     for judge, weight in weights.items():
-        if further_calls > 0 and not judge.offline:
+        if further_calls > 0 and weight and not judge.offline:
             calls = math.ceil(further_calls * weight / sum(weights.values()))
             totals[judge] = totals.get(judge, Usage()) + each * calls
     return [

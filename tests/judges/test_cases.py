@@ -113,3 +113,7 @@ def test_costs_are_counted_by_judge_and_priced_where_a_price_is_given():
     assert full.dollars == pytest.approx((2 * full.input_tokens + 10 * full.output_tokens) / 1e6)
     assert half.dollars == pytest.approx(full.dollars / 2) and unpriced.dollars is None
     assert [cost.calls for cost in estimate_cost([], judges, further_calls=350)] == [100, 50, 100]
+    helpers = [Judge(id="openai/d", tasks="clustering"), Judge(id="openai/e", tasks="audit")]
+    assert [cost.calls for cost in estimate_cost([], [priced, *helpers], 7740)] == pytest.approx(
+        [6400, 1280, 60], abs=5
+    )
