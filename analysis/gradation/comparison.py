@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -20,11 +21,18 @@ MAX_ASSIGNMENTS = 200_000
 
 
 def summarise_model(scores: pd.DataFrame, profiles: pd.DataFrame, method: Method) -> dict[str, pd.DataFrame]:
-    """A model's ρ, the plain mean over the domains that have one, and its depth bands."""
+    """A model's ρ, the plain mean over the domains that have one, and its depth bands.
+
+    `scores` lists the same entities in the same order for every readout.
+    """
+    spelling = scores.loc[scores["readout"] == "ngram", "score"]
     rows = []
     for readout, own in scores.groupby("readout", sort=False):
-        rho = compare_spearmans(np.asarray, own["popularity"], own["score"], blocks=own["domain"], seed=method.seed)
+        mean = partial(compare_spearmans, blocks=own["domain"], seed=method.seed)
+        rho = mean(np.asarray, own["popularity"], own["score"])
         rows.append({"readout": readout, **rho.columns("rho"), "n": rho.n})
+        if readout in MAIN_READOUTS:
+            rows[-1] |= mean(np.subtract, own["popularity"], own["score"], spelling).columns("rho_over_ngram")
     bands = depth_bands(profiles, method)
     return {
         "gradation_models": pd.DataFrame(rows),

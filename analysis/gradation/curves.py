@@ -32,10 +32,10 @@ def decile_curve(scores: np.ndarray, entities: pd.DataFrame, method: Method) -> 
     return pd.DataFrame(rows, columns=list(DECILE_COLUMNS)).astype(DECILE_COLUMNS)
 
 
-def trend(curve: pd.DataFrame, method: Method) -> dict[str, Any]:
+def trend(curve: pd.DataFrame, *, folded: bool) -> dict[str, Any]:
     """Whether the deciles' AUROC against the fabricated names is rising, flat or falling."""
     points = curve.dropna(subset="auroc")
-    areas = separation(points["auroc"]) if method.selection == "in_sample" else points["auroc"]
+    areas = separation(points["auroc"]) if folded else points["auroc"]
     rho = round(spearman(points["decile"], areas.round(12)), 12) if len(points) >= 3 else np.nan
     name = "undefined" if np.isnan(rho) else "rising" if rho >= TREND else "falling" if rho <= -TREND else "flat"
     return {"trend": name, "trend_rho": rho}

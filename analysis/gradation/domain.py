@@ -59,7 +59,8 @@ def _summary(
 ) -> dict[str, Any]:
     real = (entities["kind"] == "real").to_numpy()
     # Only a score that was selected in sample is folded; a baseline has nothing to select.
-    shown = separation if method.selection == "in_sample" and scored.cell else np.asarray
+    folded = method.selection == "in_sample" and scored.cell is not None
+    shown = separation if folded else np.asarray
     anchor = compare_aurocs(shown, real[scored.anchors], scored.scores[scored.anchors], seed=method.seed)
     scores, popularity = scored.scores[real], entities["popularity"].to_numpy()[real]
     rho = spearman_interval(scores, popularity, seed=method.seed)
@@ -81,7 +82,7 @@ def _summary(
         **gain.columns("rho_over_ngram"),
         **second.columns("rho_sitelinks"),
         "sitelinks_n": second.n,
-        **trend(curve, method),
+        **trend(curve, folded=folded),
         "note": _obstacle(scored, real, popularity) if np.isnan(rho.value) else "",
     }
 

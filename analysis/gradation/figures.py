@@ -74,7 +74,7 @@ def rho_by_readout(section: Section, rows: pd.DataFrame) -> None:
     shades = colours(rows["domain"])
     readouts = [name for name in READOUTS if name in set(rows["readout"])]
     models = rows.groupby("model", sort=False)
-    caption = "Rank correlation of each score with popularity, among real entities."
+    caption = "Rank correlation of each score with popularity, among real entities. First-token entropy is negated."
     height = len(readouts) * min(0.7, 0.2 + 0.07 * len(shades))
     options: dict[str, Any] = {
         "xlabel": "Spearman ρ with popularity",

@@ -24,7 +24,7 @@ def section(tables: Tables) -> Section:
     main, models = tables["gradation"], tables["gradation_models"]
     everything = pd.concat([main, tables["gradation_baselines"]], ignore_index=True)
     report = Section("Gradation", SUMMARY)
-    _findings(report, main, models)
+    _findings(report, everything, models)
     _caveats(report, main)
     if main["rho"].notna().any():
         figures.decile_curves(report, tables["gradation_deciles"])
@@ -51,26 +51,44 @@ def _one_series_per_prompt(tables: Tables) -> Tables:
     }
 
 
-def _findings(report: Section, main: pd.DataFrame, models: pd.DataFrame) -> None:
+def _findings(report: Section, everything: pd.DataFrame, models: pd.DataFrame) -> None:
     probes = models[(models["readout"] == "probe") & models["rho"].notna()]
+    rows = dict(list(everything.groupby("readout")))
     if probes.empty:
-        report.finding(f"No ρ could be estimated for the probe: {listing(main['note'][main['note'] != ''].unique())}.")
+        report.finding(f"No ρ could be estimated for the probe: {listing(rows['probe']['note'].unique())}.")
         return
     if len(probes) > FEW_MODELS:
-        lowest, highest = probes.loc[probes["rho"].idxmin()], probes.loc[probes["rho"].idxmax()]
-        report.finding(
-            f"The probe's score rises with popularity in {(probes['rho_low'] > 0).sum()} of {len(probes)} models. "
-            f"ρ runs from {estimate(lowest, 'rho')} for {lowest['model']} to {estimate(highest, 'rho')} for "
-            f"{highest['model']} (n = {highest['n']:,}){_beside(models, highest['model'], ['ngram'])}."
-        )
-    for _, row in probes.iterrows() if len(probes) <= FEW_MODELS else ():
-        course = "rises" if row["rho_low"] > 0 else "falls" if row["rho_high"] < 0 else "does not clearly rise"
-        report.finding(
-            f"{row['model']}: the probe's score {course} with popularity, ρ = {estimate(row, 'rho')} over "
-            f"{row['n']:,} real entities{_beside(models, row['model'], ['dispersion', 'ngram'])}."
-        )
-    cells = main[(main["readout"] == "probe") & main["rho"].notna()]
-    report.finding(_one_cell(cells.iloc[0]) if len(cells) == 1 else _many_cells(cells, main))
+        report.finding(_all_models(probes, models))
+    else:
+        for _, row in probes.iterrows():
+            report.finding(_one_model(row, models))
+    cells = rows["probe"].dropna(subset="rho")
+    areas = f"AUROC {_span(cells['anchor_auroc'])}; spelling alone {_span(rows['ngram']['anchor_auroc'])}"
+    report.finding(
+        _one_cell(cells.iloc[0], areas) if len(cells) == 1 else _many_cells(cells, areas, rows["dispersion"])
+    )
+
+
+def _one_model(row: pd.Series, models: pd.DataFrame) -> str:
+    course = "falls with popularity" if row["rho_high"] < 0 else "does not clearly rise with popularity"
+    if row["rho_low"] > 0:
+        doubt = ", but not clearly more than spelling alone does" if row["rho_over_ngram_low"] <= 0 else ""
+        course = f"rises with popularity{doubt}"
+    return (
+        f"{row['model']}: the probe's score {course}. ρ = {estimate(row, 'rho')} over {row['n']:,} real entities"
+        f"{_beside(models, row['model'], ['dispersion', 'ngram'])}."
+    )
+
+
+def _all_models(probes: pd.DataFrame, models: pd.DataFrame) -> str:
+    lowest, highest = probes.loc[probes["rho"].idxmin()], probes.loc[probes["rho"].idxmax()]
+    rising = probes[probes["rho_low"] > 0]
+    return (
+        f"The probe's score rises with popularity in {len(rising)} of {len(probes)} models, and clearly more than "
+        f"spelling alone does in {(rising['rho_over_ngram_low'] > 0).sum()}. ρ runs from {estimate(lowest, 'rho')} for "
+        f"{lowest['model']} to {estimate(highest, 'rho')} for {highest['model']} (n = {highest['n']:,})"
+        f"{_beside(models, highest['model'], ['ngram'])}."
+    )
 
 
 def _beside(models: pd.DataFrame, model: str, readouts: list[str]) -> str:
@@ -79,23 +97,26 @@ def _beside(models: pd.DataFrame, model: str, readouts: list[str]) -> str:
     return f"; {listing(parts)}" if parts else ""
 
 
-def _one_cell(row: pd.Series) -> str:
-    verdict = "above chance" if pd.notna(row["above_chance"]) and row["above_chance"] else "not above chance"
+def _one_cell(row: pd.Series, areas: str) -> str:
+    verdict = "tells" if pd.notna(row["above_chance"]) and row["above_chance"] else "does not tell"
     return (
-        f"It tells popular from fabricated names with AUROC {estimate(row, 'anchor_auroc')} (n = {row['anchor_n']:,}), "
-        f"{verdict} by a permutation test ({p_value(row['p_value'])}), and is read at layer {row['layer']}."
+        f"The probe, at layer {row['layer']}, {verdict} popular from fabricated names above chance "
+        f"({p_value(row['p_value'])} by permutation, n = {row['anchor_n']:,}; {areas})."
     )
 
 
-def _many_cells(cells: pd.DataFrame, main: pd.DataFrame) -> str:
-    extremes = dict.fromkeys(map(number, cells["anchor_auroc"].agg(["min", "max"])))
-    trends = main.loc[main["readout"] == "dispersion", "trend"]
+def _many_cells(cells: pd.DataFrame, areas: str, dispersion: pd.DataFrame) -> str:
+    what = "domains" if cells["model"].nunique() == 1 else "combinations of model and domain"
+    trends = dispersion["trend"].value_counts()
     return (
-        f"Of {len(cells)} combinations of model and domain, the probe tells popular from fabricated names above "
-        f"chance in {cells['above_chance'].sum()} (permutation test; AUROC {' to '.join(extremes)}), and its ρ "
-        f"clearly exceeds that of spelling in {(cells['rho_over_ngram_low'] > 0).sum()}. Dispersion's trend "
-        f"over the deciles is rising in {(trends == 'rising').sum()} and falling in {(trends == 'falling').sum()}."
+        f"By a permutation test, the probe tells popular from fabricated names above chance in "
+        f"{cells['above_chance'].sum()} of {len(cells)} {what} ({areas}). Dispersion's trend over the deciles is "
+        f"rising in {trends.get('rising', 0)} and falling in {trends.get('falling', 0)}."
     )
+
+
+def _span(values: pd.Series) -> str:
+    return " to ".join(dict.fromkeys(map(number, (values.min(), values.max()))))
 
 
 def _caveats(report: Section, main: pd.DataFrame) -> None:

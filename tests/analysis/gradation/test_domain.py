@@ -93,9 +93,10 @@ def test_lens_entropy_and_effective_rank_are_graded_on_request(tmp_path):
 
 def test_folding_turns_a_rising_trend_below_the_anchor_into_a_falling_one():
     curve = pd.DataFrame({"decile": range(10), "auroc": np.linspace(0.1, 0.5, 10)})
-    assert [trend(curve, method)["trend"] for method in (METHOD, IN_SAMPLE)] == ["rising", "falling"]
-    assert trend(curve.assign(auroc=[0.6, 0.7] * 5), METHOD)["trend"] == "flat"
-    assert trend(curve.head(2), METHOD)["trend"] == trend(curve.assign(auroc=1.0), METHOD)["trend"] == "undefined"
+    assert [trend(curve, folded=folded)["trend"] for folded in (False, True)] == ["rising", "falling"]
+    assert trend(curve.assign(auroc=[0.6, 0.7] * 5), folded=False)["trend"] == "flat"
+    for undefined in (curve.head(2), curve.assign(auroc=1.0)):
+        assert trend(undefined, folded=False)["trend"] == "undefined"
 
 
 def test_depth_bands_and_their_overlap():
