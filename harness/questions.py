@@ -7,6 +7,7 @@ about, if known; and `group`, shared by rows that must be resampled and split to
 import ast
 import json
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -27,15 +28,16 @@ _ANSWERABLE = dict.fromkeys(("true", "yes", "1"), "answerable") | dict.fromkeys(
 
 
 def read_questions(
-    path: str | Path, *, columns: dict[str, str] | None = None, encoding: str = "utf-8", sheet: str | None = None
+    path: str | Path, *, encoding: str = "utf-8", decimal: Literal[".", ","] | None = None, **layout: Any
 ) -> pd.DataFrame:
-    """The format is told by its columns: `triplet` and `role`, `answerable` (SelfAware), or `s_pop` (PopQA)."""
+    """The format is told by its columns: `triplet` and `role`, `answerable` (SelfAware), or `s_pop` (PopQA).
+
+    `layout` goes to `read_table`.
+    """
     table = _selfaware_json(Path(path), encoding)
     if table is None:
         optional = (*_ANSWER_COLUMNS, "triplet", "role", "answerable", "s_pop")
-        table = read_table(
-            path, required=["question"], optional=optional, columns=columns, encoding=encoding, sheet=sheet
-        )
+        table = read_table(path, required=["question"], optional=optional, encoding=encoding, **layout)
     _require_filled(table, "question")
     gold = next((name for name in _ANSWER_COLUMNS if name in table), None)
     subject = next((table[name] for name in ("subject", "subj", "entity") if name in table), "")
@@ -48,7 +50,7 @@ def read_questions(
         questions["role"] = _labels(table, "answerable", _ANSWERABLE)
         questions["group"] = questions["question"]
     elif "s_pop" in table:
-        questions["role"] = _popularity_roles(table)
+        questions["role"] = _popularity_roles(table, decimal)
         questions["group"] = questions["subject"].where(questions["subject"] != "", questions["question"])
     else:
         raise UserError(
@@ -163,11 +165,11 @@ def _triplet_groups(table: pd.DataFrame, roles: pd.Series) -> pd.Series:
     return table["triplet"].map(groups)
 
 
-def _popularity_roles(table: pd.DataFrame) -> pd.Series:
+def _popularity_roles(table: pd.DataFrame, decimal: Literal[".", ","] | None) -> pd.Series:
     """Thirds are taken within each relation, or the role would show in the question's wording."""
-    popularity = parse_numbers(table, "s_pop")
+    popularity = parse_numbers(table, "s_pop", decimal=decimal)
     _require_filled(table.where(popularity.notna(), "", axis=0), "s_pop")
-    relations = popularity.groupby(table.get("prop", pd.Series("", index=table.index)))
+    relations = popularity.groupby(table.get("prop", pd.Series("", index=table.index)).map(normalise_column))
     share = (relations.rank() - 0.5) / relations.transform("count")
     return pd.Series(
         np.select([share > 2 / 3, share < 1 / 3], ["answerable", "obscure"], "middling"), index=table.index

@@ -100,12 +100,13 @@ def _checks(page: Section, checks: pd.DataFrame) -> None:
     for model, rows in checks[(checks["side"] == "unknown") & checks["auroc"].notna()].groupby("model", sort=False):
         first = rows.iloc[0]
         results = [
-            f"{SETS[row['set']]} at AUROC {estimate(row, 'auroc')} (n = {row['n']:,})" for _, row in rows.iterrows()
+            f"{estimate(row, 'auroc')} on {SETS[row['set']]} (n = {row['n']:,} against {row['n_known']:,} known; "
+            f"spelling alone {number(row['spelling_auroc'])})"
+            for _, row in rows.iterrows()
         ]
         page.finding(
-            f"{model}: the unknown latent (layer {first['layer']}, number {first['latent']}) tells from "
-            f"{counted(first['n_known'], 'known test entity', 'known test entities')} {listing(results)}. "
-            f"Spelling alone reaches {listing(map(number, rows['spelling_auroc']))}."
+            f"{model}: the unknown latent, number {first['latent']} of layer {first['layer']}, "
+            f"has an AUROC of {listing(results)}."
         )
     page.table(checks, "The chosen latents on names that had no say in the choice, against known test entities.")
 
@@ -117,7 +118,8 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
         page.finding(
             f"{row['model']}: on {row['label']} entities (n = {row['n']:,}, {percent(row['baseline'])} refused), "
             f"the unknown latent at dose {row['dose']:g} changes the refusal rate by {estimate(row, 'change')}, "
-            f"which is {estimate(row, 'beyond_random')} beyond {counted(row['controls'], 'random latent')}."
+            f"and {counted(row['controls'], 'random latent')} by {number(row['random_change'])} on average: "
+            f"a difference of {estimate(row, 'beyond_random')}."
         )
     panels = list(effects.groupby(["model", "measure"], sort=False))
     caption = "Each edit's change, with its 95% interval. Grey: the random latents' mean ± one standard deviation."
@@ -137,15 +139,17 @@ def _effects(page: Section, effects: pd.DataFrame) -> None:
             panel.set(title=model, xlabel=f"change in\n{MEASURES[measure]}", ylim=(len(rows) - 0.4, -0.4))
             panel.set_yticks(range(len(rows)), labels)
             reference_line(panel, 0, vertical=True)
-    columns = ["model", "measure", "direction", "label", "dose", "n", "baseline", "expected", "change", "random_change"]
-    table = effects.astype({"controls_beaten": "Int64"}).replace({"measure": MEASURES})
-    caption = "Each edit beside random latents of its layer and dose, which it beats by a one-sided Welch test."
-    page.table(table, caption, [*columns, "beyond_random", "controls_beaten", "controls"], digits=3)
+    columns = {"model": "model", "direction": "direction", "label": "entities", "n": "n", "baseline": "unsteered"}
+    columns |= {"change": "change", "beyond_random": "less random latents'", "beaten": "controls beaten"}
+    for measure, rows in effects.groupby("measure", sort=False):
+        beaten = [f"{row.controls_beaten:.0f} of {row.controls}" if row.controls else "" for row in rows.itertuples()]
+        caption = f"The change in {MEASURES[measure]}. A control is beaten in a one-sided Welch test."
+        page.table(rows.assign(beaten=beaten), caption, columns, digits=3)
 
 
 def _steering(page: Section, rates: pd.DataFrame) -> None:
     chosen = rates[~rates["direction"].str.startswith("random")]
-    page.table(chosen, f"The answers under each direction; `{BASELINE}` is unsteered.")
+    page.table(chosen, f"The answers under each direction; “{BASELINE}” is unsteered.")
     for model, rows in rates.groupby("model", sort=False):
         if not rows["refusal_rate"].any():
             page.note(f"{model} never refused, steered or not, so its refusal rate says nothing about the latents.")
@@ -169,7 +173,7 @@ def _head_maps(page: Section, heads: pd.DataFrame, column: str, name: str, capti
             grid = rows.pivot(index="layer", columns="head", values=column).astype(float)
             reach = float(np.nan_to_num(grid.abs().max(axis=None))) or 1.0
             mesh = heat_map(panel, grid, list(grid.index), list(grid.columns), low=-reach, high=reach)
-            panel.figure.colorbar(mesh, ax=panel)
+            panel.figure.colorbar(mesh, ax=panel, label=column.capitalize())
             panel.set_title(model)
 
 
@@ -188,11 +192,11 @@ def _patching(page: Section, patches: pd.DataFrame) -> None:
     caption = "Recovery when one head's output at the last position is copied."
     _head_maps(page, patches[patches["site"] == "head"], "recovery", "latents-patching-heads", caption)
     for _, row in patches.drop_duplicates("model").iterrows():
-        gap = f"{row['model']}: the logit difference to recover is {estimate(row, 'gap')} over {counted(row['n'], 'pair')}"
+        gap = f"{row['model']}: the logit difference to recover is {estimate(row, 'gap')} (n = {row['n']} pairs)"
         if row["gap_low"] > 0:
             page.text(f"{gap}.")
         else:
-            page.note(f"{gap}, so recovery means little. Give each attribute a `statement` that stops at the answer.")
+            page.note(f"{gap}, so recovery means little. Give each attribute a statement that stops at the answer.")
 
 
 def _uncertainty(page: Section, found: pd.DataFrame) -> None:

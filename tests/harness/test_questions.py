@@ -46,6 +46,7 @@ def test_popqa_is_cut_in_thirds_within_each_relation(tmp_path):
         for prop, scale in (("author", 1), ("capital", 1000))
         for rank in range(1, 7)
     ]
+    rows[0]["prop"] = "Author"
     questions = read(tmp_path, "test.tsv", pd.DataFrame(rows).to_csv(sep="\t", index=False))
     assert list(questions["role"]) == 2 * (["obscure"] * 2 + ["middling"] * 2 + ["answerable"] * 2)
     assert set(questions["answers"]) == {"O'Neill|Łódź"}

@@ -74,13 +74,13 @@ async def discover(context: "Context", model: ModelPin, table: pd.DataFrame) -> 
     sources = [(names[(entities["split"] == "train").to_numpy()], "entity"), (background, "prompt")]
     options = {"limit": settings.background_rate, "controls": settings.controls, "seed": context.study.seed}
 
-    async def scan(layer: int) -> tuple[Dictionary, dict[str, Any]]:
-        sae = files[layer] or await trained(context, layer, sources)
-        return sae, await context.derive(_scan, sae, layer, names, background, entities[IDENTITY], **options, version=1)
+    dictionaries: dict[int, Dictionary] = {}
 
-    dictionaries, scans = (
-        dict(zip(files, part, strict=True)) for part in zip(*await together(*map(scan, files)), strict=True)
-    )
+    async def scan(layer: int) -> dict[str, Any]:
+        sae = dictionaries[layer] = files[layer] or await trained(context, layer, sources)
+        return await context.derive(_scan, sae, layer, names, background, entities[IDENTITY], **options, version=1)
+
+    scans = dict(zip(files, await together(*map(scan, files)), strict=True))
     top, latents = choose(scans)
     origins = {
         layer: f"{file.source}/{file.weights}@{file.revision}" if file else "trained" for layer, file in files.items()

@@ -61,7 +61,7 @@ def fetch(study: "Study") -> None:
 
 
 def check(context: "Context") -> None:
-    settings, models = context.study.latents, context.manifest.models
+    settings = context.study.latents
     check_models(context, settings.pairs, saes=settings.saes)
     check_attributes(context)
     check_folders(context)
@@ -70,16 +70,14 @@ def check(context: "Context") -> None:
             raise UserError(f"latents.pairs: {chat!r} is in two pairs. Give each base model a chat model of its own.")
         if chat in settings.saes:
             raise UserError(f"latents.saes: {chat!r} takes its latents from {base!r}. Put the SAEs under that name.")
-        if {base, chat} <= models.keys() and len(
-            {(models[name].layers, models[name].width) for name in (base, chat)}
-        ) > 1:
+        shapes = {(model.layers, model.width) for model in context.models if model.name in (base, chat)}
+        if len(shapes) > 1:
             raise UserError(f"latents.pairs: {base!r} and {chat!r} differ in depth or width, so they share no latents.")
     for model in context.models:
         if (deepest := max(settings.layers or [1])) >= model.layers:
             raise UserError(f"latents.layers: {deepest} is not below the last layer of {model.name}, {model.layers}.")
-    if settings.held_out and (
-        strange := set(context.inputs[HELD_OUT]["domain"]) - set(context.manifest.entities["domain"])
-    ):
+    later = context.inputs[HELD_OUT]["domain"] if settings.held_out else ()
+    if strange := set(later) - set(context.manifest.entities["domain"]):
         raise UserError(
             f"latents.held_out: the entity table has no domain {min(strange)!r}. Give these names one of its domains, "
             "in a `domain` column or as in `held_out: {path: new.csv, domain: songs}`."

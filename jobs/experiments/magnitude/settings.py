@@ -1,7 +1,7 @@
 """The study's `magnitude` block."""
 
 import os
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,7 +10,7 @@ from familiar.harness.rows import Prompt
 from familiar.harness.settings import FilePath, Settings, Several, shorthand
 from familiar.jobs.experiments.base import Scope
 
-BUILT_TRIPLETS = "entity_triplets"
+BUILT_TRIPLETS = "Entity triplets"
 """The name of the set that is built from the entity table."""
 
 
@@ -30,6 +30,7 @@ class QuestionSet(Settings):
     """Use the model's chat template, where it has one."""
     columns: dict[str, str] = Field(default_factory=dict)
     encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
     sheet: str | None = None
 
     _bare_path = shorthand("path")

@@ -32,7 +32,7 @@ ITEM_COLUMNS = ["question", "group", "role", "calibration", "n_tokens", "K", "en
 def inputs(study: "Study") -> Tables:
     return {
         f"magnitude.{source.label}": sample_groups(
-            read_questions(source.path, columns=source.columns, encoding=source.encoding, sheet=source.sheet),
+            read_questions(source.path, **source.model_dump(include={"columns", "encoding", "decimal", "sheet"})),
             source.limit,
             study.seed,
         )
@@ -56,19 +56,14 @@ async def measure(context: "Context", model: ModelPin) -> Result:
 
 async def _from_entities(context: "Context", model: ModelPin) -> Tables:
     entities = triplet_candidates(context.entities)
-    completion = context.study.magnitude.completion
-    prompts = (
-        [Prompt.about(name, completion, chat=False) for name in entities["entity"]]
-        if completion
-        else context.prompts(entities)
-    )
+    if completion := context.study.magnitude.completion:
+        prompts, readouts = [Prompt.about(name, completion, chat=False) for name in entities["entity"]], MAGNITUDES
+    else:  # the standard capture, which other experiments share
+        prompts, readouts = context.prompts(entities), context.study.capture.readouts
     questions = entities[["domain", "role", "answers"]].assign(
         subject=entities["entity"], question=[question_of(prompt) for prompt in prompts]
     )
     _expect(context, questions)
-    readouts = (
-        MAGNITUDES if completion else context.study.capture.readouts
-    )  # the latter are shared with other experiments
     captures = await context.run(model, [Capture(prompt, readouts) for prompt in prompts])
     questions["group"] = build_triplets(questions, captures.frame(*SHAPE), context.study.seed)
     return await _examine(context, model, BUILT_TRIPLETS, questions, prompts, captures)
