@@ -3,11 +3,13 @@
 import logging
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from familiar.harness.cluster.gpus import choose_gpus
@@ -68,7 +70,7 @@ def _join(resources: Resources, stack: ExitStack) -> None:
     # Ray shows a driver's command line to all the cluster's users, and the run folder's URI may hold a secret.
     stack.enter_context(mock.patch("ray._private.utils.get_entrypoint_name", lambda: "familiar"))
     try:
-        ray.init(address=resources.address, logging_level=logging.ERROR, log_to_driver=False)
+        _init(address=resources.address)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise UserError(f"Cannot join the Ray cluster at {resources.address}: {error}") from error
     stack.callback(ray.shutdown)
@@ -99,15 +101,41 @@ def _start(resources: Resources, stack: ExitStack) -> None:
     }
     stack.callback(ray.shutdown)
     with _environment(inherited):
-        ray.init(
+        _init(
             address="local",
             include_dashboard=False,
             num_cpus=resources.cpus or _usable_cores(),
             num_gpus=len(gpus),
             runtime_env={"env_vars": {"HOME": home}},  # workers need the user's hub token and cloud credentials
-            logging_level=logging.ERROR,
-            log_to_driver=False,
         )
+    stack.enter_context(_agents_die_with_us())
+
+
+def _init(**options: Any) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    # Ray's handler would abort the process three seconds after a SIGTERM, while finished work is being stored.
+    with mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True):
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+
+
+@contextmanager
+def _agents_die_with_us() -> Iterator[None]:
+    """If we are killed, Ray's processes die with us, but for two agents that go on calling them for a minute."""
+    import psutil
+    from ray._private import worker
+
+    (raylet,) = worker._global_node.all_processes["raylet"]
+    children = psutil.Process(raylet.process.pid).children()
+    pids = [str(child.pid) for child in children if "agent" in " ".join(child.cmdline()).lower()]
+    # The read fails only when the pipe closes without a line, which is when we are killed.
+    command = ["sh", "-c", 'read -r _ || kill -9 "$@"', "sh", *pids]
+    watcher = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")
 
 
 def _usable_cores() -> int:

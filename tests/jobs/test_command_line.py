@@ -44,7 +44,7 @@ def stop_at_first_shard(process, out, how):
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(how)
     _, stderr = process.communicate(timeout=120)
-    _, left = psutil.wait_procs(children, timeout=60)
+    _, left = psutil.wait_procs(children, timeout=30)
     assert children and not [child for child in left if child.status() != psutil.STATUS_ZOMBIE]
     return process.returncode, stderr
 
