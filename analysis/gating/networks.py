@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-RATE = 0.01
-GRU_WIDTH, GRU_EPOCHS = 16, 150
-MLP_WIDTH, MLP_EPOCHS = 256, 80
+GRU_WIDTH, GRU_EPOCHS, GRU_RATE = 16, 150, 0.01
+MLP_WIDTH, MLP_EPOCHS, MLP_RATE = 256, 80, 0.003
 
 Layer = tuple[Tensor, Tensor]
 """Weights [networks, inputs, outputs] and biases [networks, 1, outputs]."""
@@ -51,7 +50,7 @@ def gru_probabilities(
             state = torch.lerp(torch.addcmul(candidate, reset, recurrent).tanh(), state, keep)
         return _apply(head, torch.cat([state, *reversed(ended)], dim=1))[..., 0]
 
-    return _train(logits, layers, labels[order], training[:, order], epochs)[:, np.argsort(order)]
+    return _train(logits, layers, labels[order], training[:, order], epochs, GRU_RATE)[:, np.argsort(order)]
 
 
 def gru_layers(networks: int, features: int, seed: int) -> list[Layer]:
@@ -84,7 +83,7 @@ def mlp_probabilities(
     def logits() -> Tensor:
         return _apply(head, _apply(hidden, inputs).relu_())[..., 0]
 
-    return _train(logits, [hidden, head], labels, training, MLP_EPOCHS, penalties / training.sum(axis=1))
+    return _train(logits, [hidden, head], labels, training, MLP_EPOCHS, MLP_RATE, penalties / training.sum(axis=1))
 
 
 def standardise(values: np.ndarray, training: np.ndarray) -> np.ndarray:
@@ -109,12 +108,13 @@ def _train(
     labels: np.ndarray,
     training: np.ndarray,
     epochs: int,
+    rate: float,
     decay: np.ndarray | None = None,
 ) -> np.ndarray:
     """Full-batch Adam on each network's mean cross-entropy over its training rows. Returns every row's probability."""
     targets = torch.as_tensor(labels & training, dtype=torch.float32)
     shares = torch.as_tensor(training / training.sum(axis=1, keepdims=True), dtype=torch.float32)
-    optimiser = torch.optim.Adam([tensor for layer in layers for tensor in layer], lr=RATE, fused=True)
+    optimiser = torch.optim.Adam([tensor for layer in layers for tensor in layer], lr=rate, fused=True)
     for _ in range(epochs):
         optimiser.zero_grad()
         binary_cross_entropy_with_logits(logits(), targets, shares, reduction="sum").backward()
