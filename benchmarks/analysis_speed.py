@@ -1,8 +1,9 @@
 """CPU time of the probe analyses on a synthetic model of the main paper's size, read from real shards.
 
     python benchmarks/analysis_speed.py                 # 41 layers × 5,120 wide, 1,440 entities, three prompts
-    python benchmarks/analysis_speed.py --scaling       # one domain and two layers, at 1 to 100 times the entities
+    python benchmarks/analysis_speed.py --scaling       # gradation of one domain, at 1, 10 and 100 times the entities
 
+At 100 times, the shards take 0.4 GB of temporary disk for each layer; `--blocks` sets fewer.
 Each step is a task of its own in a run, so on two cores the wall time is about half the sum.
 """
 
@@ -101,12 +102,12 @@ def paper_sized(store: Store, layers: int) -> None:
         compare_sources(fitted, chosen, ["pl", "en"], ["pl", "neutral"], METHOD)
 
 
-def scaling(store: Store) -> None:
-    for scale in (1, 10, 30, 100):
+def scaling(store: Store, layers: int) -> None:
+    for scale in (1, 10, 100):
         entities = entity_table(1, scale)
-        records = captures(store, f"times-{scale}", entities, 1)
+        records = captures(store, f"times-{scale}", entities, layers)
         with timed(f"gradation, one domain of {len(entities):,}"):
-            grade_domain(records, entities, 1, METHOD)
+            grade_domain(records, entities, layers, METHOD)
 
 
 def main() -> None:
@@ -116,7 +117,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         store = Store(Folder(folder))
-        scaling(store) if options.scaling else paper_sized(store, options.blocks)
+        (scaling if options.scaling else paper_sized)(store, options.blocks)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from familiar.analysis.stats.logistic import Probe, fit_probe
 from familiar.analysis.stats.permutation import LEVEL, UNTESTED, Chance, cells_chance, probe_chance
 from familiar.analysis.stats.probe import ProbeSweep, Read, sweep_probe
 from familiar.analysis.stats.spelling import ngram_scores
-from familiar.analysis.stats.splits import folds, splits, subset
+from familiar.analysis.stats.splitting import folds, splits, subset
 
 __all__ = [
     "LEVEL",

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc, aurocs, separation
-from familiar.analysis.stats.splits import folds, splits
+from familiar.analysis.stats.splitting import folds, splits
 from familiar.harness.store import Records
 
 METRICS = ("ipr", "entropy")

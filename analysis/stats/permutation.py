@@ -14,11 +14,9 @@ from numpy.typing import ArrayLike
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc_of_ranks, aurocs, ranks, separation
 from familiar.analysis.stats.probe import Read
-from familiar.analysis.stats.splits import folds, splits, subset
+from familiar.analysis.stats.splitting import folds, search_rows, splits
 
 LEVEL = 0.05
-MAX_NAMES_PER_CLASS = 500
-"""A larger class is tested on a seeded subset of its names, which costs some power and no validity."""
 RIDGE = 0.1
 """The penalty, as a share of a standardised row's squared norm."""
 
@@ -81,7 +79,7 @@ def _shuffle(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The rows tested, their folds, and [1 + permutations, rows] labels of which the first are the true ones."""
     names, positive = list(names), np.asarray(labels, dtype=bool)
-    rows = _within_limit(names, positive, method)
+    rows = search_rows(names, positive, method)
     names, positive = [names[row] for row in rows], positive[rows]
     fold = folds(names, positive, method)
     if fold is None:
@@ -100,15 +98,6 @@ def _shuffle(
         order = generator.permuted(np.tile(np.arange(len(group)), (method.permutations, 1)), axis=1)
         shuffled[1:, group] = generator.permuted(positive[group][order], axis=2)
     return rows, fold, shuffled
-
-
-def _within_limit(names: list[Any], positive: np.ndarray, method: Method) -> np.ndarray:
-    units = sorted(set(zip(names, positive.tolist(), strict=True)))
-    side = np.array([label for _, label in units], dtype=bool)
-    quotas = [(side, MAX_NAMES_PER_CLASS), (~side, MAX_NAMES_PER_CLASS)]
-    drawn = subset((name for name, _ in units), quotas, method, purpose="permutation")
-    kept = {units[position][0] for position in np.flatnonzero(drawn)}
-    return np.flatnonzero([name in kept for name in names])
 
 
 def _ridge_predictions(activations: np.ndarray, fold: np.ndarray, labels: np.ndarray) -> np.ndarray:

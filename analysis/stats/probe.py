@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc, aurocs, separation
 from familiar.analysis.stats.logistic import FoldFitter, Probe
-from familiar.analysis.stats.splits import folds
+from familiar.analysis.stats.splitting import folds, search_rows, splits
 
 Read = Callable[[int], np.ndarray]
 """Gives one layer's activations, [rows, width], as `Records.residual` does."""
@@ -59,6 +59,7 @@ def sweep_probe(
 ) -> ProbeSweep | None:
     """Train a probe at each layer and choose one. All rows given are training rows; one layer is in memory at a time.
 
+    A class of over 500 names is searched on 500 of them; the probes at the chosen layers still learn from all.
     None where a class has too few names: under 3 for held-out selection among layers, else under 2. `folded=False`
     keeps AUROC raw under in-sample selection too.
     """
@@ -69,27 +70,26 @@ def sweep_probe(
         fold = folds(names, positive, method)
     if fold is None or (nested and not _allows_nesting(fold, positive)):
         return None
-    count = int(fold.max()) + 1
-    # decisions[layer, k]: out-of-fold values as they are when fold k is set aside; the last entry sets none aside.
-    decisions = np.array([_out_of_fold(FoldFitter(read(layer), positive, fold), fold, nested) for layer in layers])
     folded = folded and method.selection == "in_sample"
-    best = _choose(decisions[:, -1], positive, method, folded)
+    rows = search_rows(names, positive, method)
+    fitters = (FoldFitter(read(layer)[rows], positive[rows], fold[rows]) for layer in layers)
+    decisions = np.array([_out_of_fold(fitter, fold[rows], nested) for fitter in fitters])
+    best = layers[_choose(decisions[:, -1], positive[rows], method, folded)]
     chosen = [
-        _choose(decisions[:, number, fold != number], positive[fold != number], method, folded) if nested else best
-        for number in range(count)
+        layers[_choose(decisions[:, number, inner], positive[rows][inner], method, folded)] if nested else best
+        for number, (inner, _) in enumerate(splits(fold[rows]))
     ]
-    held_out = decisions[np.array(chosen)[fold], -1, np.arange(len(fold))]
-    *fold_probes, (_, probe) = _refit(read, [layers[index] for index in (*chosen, best)], positive, fold)
+    held_out, probes = _refit(read, [*chosen, best], positive, fold)
     area = auroc(positive, held_out)
     return ProbeSweep(
         layers=layers,
-        curve=aurocs(positive, decisions[:, -1]),
-        layer=layers[best],
-        probe=probe,
+        curve=aurocs(positive[rows], decisions[:, -1]),
+        layer=best,
+        probe=probes[-1],
         held_out=held_out,
         auroc=float(separation(area)) if folded else area,
         fold_of=dict(zip(names, fold.tolist(), strict=True)),
-        fold_probes=tuple(fold_probes),
+        fold_probes=tuple(zip(chosen, probes[:-1], strict=True)),
     )
 
 
@@ -98,6 +98,7 @@ def _allows_nesting(fold: np.ndarray, positive: np.ndarray) -> bool:
 
 
 def _out_of_fold(fitter: FoldFitter, fold: np.ndarray, nested: bool) -> np.ndarray:
+    """Row k holds the other folds' decision values with fold k set aside altogether. The last row sets none aside."""
     count = int(fold.max()) + 1
     decisions = np.zeros((count + 1 if nested else 1, len(fold)))
     for number in range(count):
@@ -118,11 +119,14 @@ def _choose(decisions: np.ndarray, positive: np.ndarray, method: Method, folded:
     return int(np.lexsort((loss, -areas))[0])
 
 
-def _refit(read: Read, layers: Sequence[int], positive: np.ndarray, fold: np.ndarray) -> list[tuple[int, Probe]]:
-    """The probe without fold k at `layers[k]`, and last the probe on all rows."""
-    probes = {}
+def _refit(read: Read, layers: Sequence[int], positive: np.ndarray, fold: np.ndarray) -> tuple[np.ndarray, list[Probe]]:
+    """The probe without fold k at `layers[k]` and last the probe on all rows, after the held-out decision values."""
+    held_out, probes = np.empty(len(fold)), {}
     for layer in set(layers):
-        fitter = FoldFitter(read(layer), positive, fold)
+        activations = read(layer)
+        fitter = FoldFitter(activations, positive, fold)
         for number in np.flatnonzero(np.array(layers) == layer).tolist():
             probes[number] = fitter.probe((number,) if number < len(layers) - 1 else ())
-    return [(layer, probes[number]) for number, layer in enumerate(layers)]
+            held_out[fold == number] = probes[number](activations[fold == number])
+        del activations, fitter
+    return held_out, [probes[number] for number in range(len(layers))]

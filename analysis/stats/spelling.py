@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats.splits import folds, splits
+from familiar.analysis.stats.splitting import folds, splits
 from familiar.harness.entities.spelling import ngram_decisions
 
 

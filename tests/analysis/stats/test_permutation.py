@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import cells_chance, folds, permutation, probe_chance, splits
+from familiar.analysis.stats import cells_chance, folds, permutation, probe_chance, splits, splitting
 from support.captures import random_names
 
 METHOD = Method(permutations=99)
@@ -73,7 +73,7 @@ def test_reading_the_domain_is_not_reading_the_label():
 
 def test_a_large_class_is_tested_on_a_subset_and_a_tiny_one_not_at_all(monkeypatch):
     stack, names, labels = null_data(0)
-    monkeypatch.setattr(permutation, "MAX_NAMES_PER_CLASS", 25)
+    monkeypatch.setattr(splitting, "SEARCH_NAMES_PER_CLASS", 25)
     rows, *_ = permutation._shuffle(names, labels, METHOD, None)
     assert (labels[rows].sum(), (~labels[rows]).sum()) == (25, 20)
     untested = probe_chance(stack.__getitem__, range(3), names, np.arange(50) < 1, METHOD)

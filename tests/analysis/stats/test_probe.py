@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import auroc_interval, fit_probe, folds, logistic, ngram_scores, sweep_probe
+from familiar.analysis.stats import auroc_interval, fit_probe, folds, logistic, ngram_scores, splitting, sweep_probe
 from support.captures import random_names
 
 IN_SAMPLE = Method(selection="in_sample", splits="file_order")
@@ -98,6 +98,16 @@ def test_nested_selection_equals_two_plain_loops(layers):
     assert sweep.held_out == pytest.approx(expected[:50], abs=1e-3)
     assert sweep.score(stack.__getitem__, names) == pytest.approx(expected, abs=1e-3)
     assert sweep.auroc == pytest.approx(roc_auc_score(labels[:50], expected[:50]))
+
+
+def test_a_large_table_is_searched_on_a_subset_and_fitted_on_all_rows(monkeypatch):
+    monkeypatch.setattr(splitting, "SEARCH_NAMES_PER_CLASS", 20)
+    (noise, labels), (signal, _) = correlated(120, 30, strength=0), correlated(120, 30, strength=1)
+    names, stack = [f"name {row}" for row in range(120)], [noise, signal]
+    sweep = sweep_probe(stack.__getitem__, range(2), names, labels, Method())
+    assert sweep.layer == 1
+    assert sweep.curve[0] * 20 * 20 == pytest.approx(round(sweep.curve[0] * 20 * 20))  # an AUROC of 20 against 20
+    assert sweep.held_out == pytest.approx(plain_out_of_fold(signal, labels, folds(names, labels, Method())), abs=1e-3)
 
 
 def test_in_sample_selection_takes_the_best_folded_layer(layers):

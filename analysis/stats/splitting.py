@@ -11,6 +11,7 @@ from familiar.analysis.method import Method
 from familiar.harness.keys import digest
 
 FOLDS = 5
+SEARCH_NAMES_PER_CLASS = 500
 
 
 def folds(
@@ -58,6 +59,19 @@ def subset(
         elif len(rows):
             chosen[generator.choice(rows, min(count, len(rows)), replace=False)] = True
     return chosen
+
+
+def search_rows(names: list[Any], positive: np.ndarray, method: Method) -> np.ndarray:
+    """The positions on which to search the layers: all, or those of a seeded subset of a large class's names.
+
+    A search makes hundreds of fits, and one fit costs more than its rows' share. The limit keeps large tables linear.
+    """
+    units = sorted(set(zip(names, positive.tolist(), strict=True)))
+    side = np.array([label for _, label in units], dtype=bool)
+    quotas = [(side, SEARCH_NAMES_PER_CLASS), (~side, SEARCH_NAMES_PER_CLASS)]
+    drawn = subset((name for name, _ in units), quotas, method, purpose="search")
+    kept = {units[position][0] for position in np.flatnonzero(drawn)}
+    return np.flatnonzero([name in kept for name in names])
 
 
 def _hashed_folds(names: list[Any], kinds: np.ndarray, count: int, seed: int) -> dict[Any, int]:
