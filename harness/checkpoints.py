@@ -5,6 +5,7 @@ import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from familiar.harness.errors import UserError
 from familiar.harness.keys import digest
@@ -35,22 +36,43 @@ def require_unchanged(checkpoint: Checkpoint) -> None:
         )
 
 
-def download(checkpoint: Checkpoint) -> str:
-    """Put everything that loading needs into the hub's local cache, and return the folder."""
+def download(checkpoint: Checkpoint, *, weights: bool = True) -> str:
+    """The folder to load from, fetched into the hub's cache if need be. Without `weights`, only the small files.
+
+    Given a hub id instead, transformers would ask the hub for each optional file, for minutes if it is unreachable.
+    """
     if checkpoint.local:
         return checkpoint.source
-    from huggingface_hub import snapshot_download
+    if not weights:
+        return _snapshot(checkpoint)
+    for pattern in _WEIGHTS:
+        folder = _snapshot(checkpoint, pattern)
+        if any(Path(folder).glob(pattern)):
+            return folder
+    raise UserError(f"{checkpoint.source} has no PyTorch weights on the hub, or none in the local cache.")
 
-    for weights in _WEIGHTS:
-        folder = snapshot_download(
+
+def _snapshot(checkpoint: Checkpoint, *weights: str) -> str:
+    from huggingface_hub import is_offline_mode, snapshot_download, utils
+
+    class _NoBar(utils.tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"disable": True})
+
+    try:
+        return snapshot_download(
             checkpoint.source,
             revision=checkpoint.revision,
-            allow_patterns=[*_SETTINGS, weights],
+            allow_patterns=[*_SETTINGS, *weights],
             ignore_patterns=["*/*", "consolidated*"],  # other runtimes' copies of the same weights
+            tqdm_class=None if weights else _NoBar,
         )
-        if any(Path(folder).glob(weights)):
-            return str(folder)
-    raise UserError(f"{checkpoint.source} holds no PyTorch weights.")
+    except OSError as error:
+        # A cache that transformers filled lacks the files that it did not need.
+        if is_offline_mode() and hasattr(error, "snapshot_path"):
+            return str(error.snapshot_path)
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"Cannot download {checkpoint.source}: {cause}") from error
 
 
 def _hub_commit(source: str, revision: str | None, marker: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from familiar.harness.checkpoints import pin_checkpoint
+from familiar.harness.checkpoints import download, pin_checkpoint
 from familiar.harness.errors import UserError
 from familiar.harness.pins import Checkpoint, ModelPin
 from familiar.harness.settings import Settings, beside_file
@@ -114,10 +114,10 @@ def _inspect(source: ModelSource, weights: Checkpoint, dtype: str) -> ModelPin:
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
     trust = source.trust_remote_code
-    revision = None if weights.local else weights.revision
+    folder = download(weights, weights=False)
     try:
-        config = AutoConfig.from_pretrained(weights.source, revision=revision, trust_remote_code=trust)
-        tokenizer = AutoTokenizer.from_pretrained(weights.source, revision=revision, trust_remote_code=trust)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust)
         with torch.device("meta"):
             parameters = AutoModelForCausalLM.from_config(config, trust_remote_code=trust).num_parameters()
     except (OSError, ValueError, KeyError, ImportError) as error:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers
 
+from familiar.harness.checkpoints import download
 from familiar.harness.engine.cpu import keep_freed_memory
 from familiar.harness.engine.engine import Engine
 from familiar.harness.errors import UserError
@@ -12,7 +13,8 @@ from familiar.harness.pins import Checkpoint, ModelPin
 
 
 def load_tokenizer(pin: ModelPin) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(**_source(pin.weights), trust_remote_code=pin.trust_remote_code)
+    folder = download(pin.weights, weights=False)
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=pin.trust_remote_code)
 
 
 def load_engine(pin: ModelPin) -> Engine:
@@ -22,17 +24,11 @@ def load_engine(pin: ModelPin) -> Engine:
     return Engine(_load_model(pin), load_tokenizer(pin), pin.date, prepack=True)
 
 
-def _source(checkpoint: Checkpoint) -> dict[str, Any]:
-    return {
-        "pretrained_model_name_or_path": checkpoint.source,
-        "revision": None if checkpoint.local else checkpoint.revision,
-    }
-
-
 def _load_model(pin: ModelPin) -> Any:
     gpus = torch.cuda.device_count()
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        **_source(pin.weights),
+    load: Any = transformers.AutoModelForCausalLM.from_pretrained
+    model, report = load(
+        download(pin.weights),
         dtype=getattr(torch, pin.dtype),
         device_map="balanced" if gpus > 1 else "cuda:0" if gpus else None,
         trust_remote_code=pin.trust_remote_code,
@@ -46,7 +42,7 @@ def _load_model(pin: ModelPin) -> Any:
 def _adapt(model: Any, adapter: Checkpoint) -> Any:
     from peft import PeftModel
 
-    adapted = PeftModel.from_pretrained(model, adapter.source, revision=_source(adapter)["revision"])
+    adapted = PeftModel.from_pretrained(model, download(adapter))
     if adapted.active_peft_config.is_prompt_learning:
         raise UserError(f"The adapter {adapter.source} adds virtual tokens. Only adapters of the weights can be used.")
     # Merging into bfloat16 weights would round much of a small update away.

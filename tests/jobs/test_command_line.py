@@ -15,6 +15,7 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
+from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
 
 from familiar import jobs
 from support.studies import assert_same_results, write_study
@@ -94,7 +95,9 @@ def test_status_and_report_on_an_incomplete_folder(clean_run, run_copy):
 
 def test_sigkill_then_a_resume_with_other_workers_and_no_hub(clean_run, tmp_path):
     repository, out = tmp_path / "hub" / "models--lab--tiny", tmp_path / "out"
-    shutil.copytree(clean_run.keys["models"][0], repository / "snapshots" / COMMIT)
+    snapshot = shutil.copytree(clean_run.keys["models"][0], repository / "snapshots" / COMMIT)
+    listing = {file.name: TreeCacheEntry(file.stat().st_size, blob_id="0") for file in snapshot.iterdir()}
+    write_tree_cache(str(repository), COMMIT, listing)  # as a download leaves it
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(COMMIT)
     study = write_study(tmp_path, **clean_run.keys | {"models": "lab/tiny"})
