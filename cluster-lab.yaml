@@ -40,10 +40,11 @@ worker_setup_commands:  # one at a time, where the machines share a home folder
 
 # `ray stop` ends every Ray of this user on the machine. To leave some GPUs to others, put CUDA_VISIBLE_DEVICES=0,1
 # before `ray start`. Ray sends one report even with usage stats off, unless it has no address to send it to.
+# Ray 2.61's default autoscaler, v2, never starts the workers of such a cluster.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536; RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=
+    ulimit -n 65536; RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL= RAY_enable_autoscaler_v2=0
     ray start --head --port=6379 --disable-usage-stats --dashboard-host=127.0.0.1
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
