@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from familiar.analysis.gating.rows import ALL
-from familiar.analysis.report import Section, band, colour, colours, reference_line, whiskers
+from familiar.analysis.report import PAGE_WIDTH, Section, band, colour, colours, reference_line, whiskers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +16,14 @@ TARGETS = {
     "incorrect": "wrong answers, real names",
     "incorrect_all": "wrong answers, all names",
     "incorrect_answered": "wrong answers, refusals set aside",
+}
+_NAMES = {
+    "first_token_entropy": "first-token entropy",
+    "d2hscore": "D2HScore",
+    "eigentrack": "EigenTrack",
+    "mind": "MIND",
+    "ngram": "n-grams",
+    "ngram_cv": "n-grams, cross-validated",
 }
 _COSTS = {"model_ms": "model time per query (ms)", "tokens": "tokens per query", "judge_calls": "judge calls per query"}
 _MARKERS = "osD^vP<>Xph*"
@@ -34,7 +42,7 @@ def draw_aurocs(section: Section, gating: pd.DataFrame) -> None:
                 style = {"color": shade, "label": model if len(shades) > 1 else None}
                 whiskers(axes, place, rows["auroc"], rows["auroc_low"], rows["auroc_high"], horizontal=True, **style)
             reference_line(axes, 0.5, vertical=True)
-            axes.set_yticks(range(len(gates)), gates)
+            axes.set_yticks(range(len(gates)), [_name(gate) for gate in gates])
             axes.set(title=TARGETS[target], ylim=(len(gates) - 0.5, -0.5))
 
 
@@ -68,10 +76,8 @@ def draw_costs(section: Section, costs: pd.DataFrame, gates: list[str]) -> None:
             reference_line(axes, 0.5)
             axes.set_xlabel(_COSTS[cost])
             if cost == "model_ms":
-                axes.set(ylabel="AUROC", title=str(model))
-            elif cost == "tokens":
-                axes.set_title(TARGETS[rows["target"].iloc[0]])
-            else:
+                axes.set(ylabel="AUROC", title=_title(model, rows))
+            elif cost == "judge_calls":
                 axes.set(xticks=[0, 1], xlim=(-0.3, max(1, rows[cost].max()) + 0.3))
 
 
@@ -110,12 +116,22 @@ def _by_model(
     section: Section, table: pd.DataFrame, name: str, caption: str, xlabel: str, ylabel: str
 ) -> Iterator[tuple["Axes", pd.DataFrame]]:
     models = table.groupby("model", sort=False)
-    with section.figure(name, caption, len(models), xlabel=xlabel, ylabel=ylabel, height=2.2) as panels:
+    with section.figure(
+        name, caption, len(models), xlabel=xlabel, ylabel=ylabel, width=PAGE_WIDTH if len(models) > 1 else 5, height=2.4
+    ) as panels:
         for axes, (model, rows) in zip(panels, models, strict=True):
-            axes.set_title(f"{model}\n{TARGETS[rows['target'].iloc[0]]}")
+            axes.set_title(_title(model, rows))
             yield axes, rows
+
+
+def _title(model: object, rows: pd.DataFrame) -> str:
+    return f"{model}\n{TARGETS[rows['target'].iloc[0]]}"
 
 
 def _style(gate: str, gates: list[str]) -> dict[str, Any]:
     """Some gates share a colour, so each has a marker of its own too."""
-    return {"color": colour(gate), "marker": _MARKERS[gates.index(gate) % len(_MARKERS)], "label": gate}
+    return {"color": colour(gate), "marker": _MARKERS[gates.index(gate) % len(_MARKERS)], "label": _name(gate)}
+
+
+def _name(gate: str) -> str:
+    return _NAMES.get(gate, gate.replace("_", " "))

@@ -146,7 +146,7 @@ def _add_threshold(page: Section, candidates: pd.DataFrame, coverage: pd.DataFra
     page.table(by_kind, "The share let through, by domain.", ["model", "domain", "kind", "n", "coverage"])
     page.table(
         candidates,
-        "Every candidate threshold. The bounds hold all at once, so `familiar gate export` can give any of them.",
+        "Every candidate threshold. The bounds hold all at once, so a gate can be exported with any of them.",
         ["model", "target", "answered", "n", "errors", "guaranteed_error", "chosen"],
         digits=3,
         folded=True,
