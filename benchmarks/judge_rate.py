@@ -38,7 +38,7 @@ def main() -> int:
         return sensibly(call)
 
     with (
-        connect(Resources(address=None, gpus=0), models=False),
+        connect(Resources(address=None, gpus=0)),
         JudgeServer(enforce, options.latency) as server,
         tempfile.TemporaryDirectory() as folder,
     ):

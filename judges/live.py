@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from familiar.harness.items import Item
 from familiar.judges.cost import Budget, likely_usage, most_usage
@@ -16,6 +16,14 @@ from familiar.judges.providers import CallError, Provider, Reply, connect
 HOPELESS_AFTER = 20
 """This many calls in a row that all go wrong mean a fault in the set-up, and not in the items."""
 NOTICE_SECONDS = 10.0
+UNATTENDED_SECONDS = 5.0
+"""No item is started if the driver has not come for results for this long: it may be gone, and they would be lost."""
+
+
+class _Outbox:
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.visited_at = -math.inf
 
 
 class Dispatcher:
@@ -24,21 +32,25 @@ class Dispatcher:
     def __init__(self) -> None:
         self._throttles: dict[str, Throttle] = defaultdict(Throttle)
         self._callers: dict[Judge, _Caller] = {}
-        self._progress = Progress()
+        self._outbox = _Outbox()
 
     async def open(self, judge: Judge, key: str, budget: Budget, proven: bool) -> None:
         """`proven` says that the judge has given a verdict before."""
         throttle = self._throttles[judge.base_url]
         throttle.limit(requests=judge.requests_per_minute, tokens=judge.tokens_per_minute)
         provider = await asyncio.to_thread(connect, judge, key)
-        self._callers[judge] = _Caller(provider, throttle, budget, proven, lambda: self._progress)
+        self._callers[judge] = _Caller(provider, throttle, budget, proven, self._outbox)
 
     async def submit(self, judge: Judge, items: Sequence[Item]) -> None:
+        self._outbox.visited_at = now()
         self._callers[judge].submit(items)
 
     async def drain(self) -> Progress:
         """What has happened since the last time."""
-        progress, self._progress = self._progress, Progress()
+        self._outbox.visited_at = now()
+        for caller in self._callers.values():
+            caller.admit()
+        progress, self._outbox.progress = self._outbox.progress, Progress()
         return progress
 
     async def close(self, grace_seconds: float) -> Progress:
@@ -50,15 +62,13 @@ class Dispatcher:
 class _Caller:
     """One judge's queue, with its retries and its reasons to stop."""
 
-    def __init__(
-        self, provider: Provider, throttle: Throttle, budget: Budget, proven: bool, progress: Callable[[], Progress]
-    ) -> None:
+    def __init__(self, provider: Provider, throttle: Throttle, budget: Budget, proven: bool, outbox: _Outbox) -> None:
         self._judge = provider.judge
         self._provider = provider
         self._throttle = throttle
         self._budget = budget
         self._proven = proven
-        self._progress = progress
+        self._outbox = outbox
         self._queue: deque[Item] = deque()
         self._tasks: dict[asyncio.Task[None], Item] = {}
         self._calling: set[str] = set()
@@ -71,7 +81,7 @@ class _Caller:
 
     def submit(self, items: Sequence[Item]) -> None:
         self._queue.extend(items)
-        self._admit()
+        self.admit()
 
     async def close(self, grace_seconds: float) -> None:
         self._stop("the run was interrupted")
@@ -81,11 +91,13 @@ class _Caller:
             task.cancel()
         await self._provider.close()
 
-    def _admit(self) -> None:
+    def admit(self) -> None:
         """Items that are backing off count too, so a failing server is not sent the whole queue."""
         if self._stopped and self._queue:
-            self._progress().halted[self._stopped].extend(self._queue)
+            self._outbox.progress.halted[self._stopped].extend(self._queue)
             self._queue.clear()
+        if now() - self._outbox.visited_at > UNATTENDED_SECONDS:
+            return
         while self._queue and len(self._tasks) < min(self._judge.max_concurrency, self._throttle.window + 1):
             item = self._queue.popleft()
             task = asyncio.create_task(self._see_through(item))
@@ -98,14 +110,14 @@ class _Caller:
             self._queue.append(item)  # only a stop cancels, so it is reported as halted
         elif error := task.exception():
             self._fail(item, self._provider.clean(f"{type(error).__name__}: {error}"))
-        self._admit()
+        self.admit()
 
     def _stop(self, reason: str) -> None:
         self._stopped = self._stopped or stop_message(self._judge, reason)
         for task, item in self._tasks.items():
             if item.key not in self._calling and task is not asyncio.current_task():
                 task.cancel()
-        self._admit()
+        self.admit()
 
     async def _see_through(self, item: Item) -> None:
         attempts = 0
@@ -121,7 +133,7 @@ class _Caller:
                 elif error.kind != "throttled" and not self._stopped:
                     await asyncio.sleep(backoff_seconds(attempts) * random.uniform(0.75, 1.25))
             else:
-                problem = self._progress().settle(item, reply, seconds=seconds)
+                problem = self._outbox.progress.settle(item, reply, seconds=seconds)
                 self._proven |= problem is None
                 return self._count_failure(problem) if problem else None
         self._queue.append(item)
@@ -165,7 +177,7 @@ class _Caller:
         self._errors_in_a_row += error.kind in ("overloaded", "transient")
         if error.reached_server:
             self._budget.charge(likely_usage(item.work), batch=False)
-            self._progress().note_waste(item, likely_usage(item.work))
+            self._outbox.progress.note_waste(item, likely_usage(item.work))
         backoff = self._throttle.objected(sent_at) if error.kind in ("throttled", "overloaded") else 0.0
         pause = error.retry_after or (backoff if error.kind == "throttled" else 0.0)
         if pause:
@@ -179,11 +191,11 @@ class _Caller:
         if error.kind not in ("fatal", "rejected") and now() - self._noticed_at > NOTICE_SECONDS:
             self._noticed_at = now()
             plan = f"waiting {pause:.1f} s" if pause else "trying again"
-            self._progress().notices.append(f"{self._judge.name}: {error.message}; {plan}.")
+            self._outbox.progress.notices.append(f"{self._judge.name}: {error.message}; {plan}.")
         return None
 
     def _fail(self, item: Item, reason: str) -> None:
-        self._progress().fail(item, reason)
+        self._outbox.progress.fail(item, reason)
         self._count_failure(reason)
 
     def _count_failure(self, reason: str) -> None:

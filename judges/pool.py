@@ -162,7 +162,7 @@ class _LiveLane:
     def _kill_actor(self) -> None:
         import ray
 
-        if self._actor:
+        if self._actor and ray.is_initialized():
             ray.kill(self._actor)
         self._actor, self._introduced = None, set()
 
@@ -173,5 +173,7 @@ def _start_dispatcher() -> Any:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    if not ray.is_initialized():  # any call would start one with Ray's defaults, which reach out to the network
+        raise RuntimeError("live judge calls need Ray: see familiar.harness.cluster.connect")
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     return ray.remote(Dispatcher).options(num_cpus=0, scheduling_strategy=here).remote()

@@ -47,7 +47,7 @@ def agreement_tables(
 ) -> dict[str, pd.DataFrame]:
     """From all models' verdicts. A table that nothing applies to is left out.
 
-    Judges are compared on real entities, where both have a verdict: on invented names a rule settles too much.
+    Judges are compared on real entities, where both have a verdict: on fabricated names a rule settles too much.
     `marker_readers` take their refusals from the markers, so they are compared with neither the markers nor, on
     marked answers, each other.
     """

@@ -25,7 +25,7 @@ def add_audit(section: Section, audit: pd.DataFrame) -> None:
     if audit["judge_reads_markers"].all():
         section.note(
             "The gold judge finds refusals by the same markers, so it cannot audit them. Name a language model "
-            "under `judges`, or add one with `familiar judge --task audit`."
+            "among the study's judges, or add one with the judge command's --task audit."
         )
         return
     table = audit_agreement(audit)

@@ -41,7 +41,7 @@ def entity_labels(verdicts: pd.DataFrame, rule: LabelRule, by: Sequence[str] = (
 
     `incorrect_answered`: under half of the answered samples are correct. There is no label if none was answered,
     or most verdicts are missing. `incorrect` is the same under the `answered` rule. Under `majority`, it says that
-    no majority of all samples is correct (for an invented name: refused), unless missing verdicts could tip it.
+    no majority of all samples is correct (for a fabricated name: refused), unless missing verdicts could tip it.
     """
     verdict, refused = verdicts["verdict"], verdicts["refused"].fillna(False).astype(bool)
     tallies = pd.DataFrame(

@@ -34,7 +34,7 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
     page = Section(
         "Behaviour",
         f"What the models say. Answers were sampled about a stratified subset of the entities and graded by {judge}. "
-        "A refusal is neither correct nor wrong, and any other answer about an invented name is wrong. Intervals "
+        "A refusal is neither correct nor wrong, and any other answer about a fabricated name is wrong. Intervals "
         "are 95%, and allow for an entity's answers being alike.",
     )
     names = ("behaviour", "behaviour_by_domain", "behaviour_by_decile", "behaviour_trend")
@@ -53,7 +53,7 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
         page.heading("Refusal markers against the judges")
         page.table(
             tables["marker_agreement"],
-            "Whether an answer is a refusal. Many that only the judge finds mean that `refusal_markers` lacks this "
+            "Whether an answer is a refusal. Many that only the judge finds mean that refusal_markers lacks this "
             "model's phrases, and that rates which rest on markers, as in steering, are too low.",
         )
     return page
@@ -96,12 +96,12 @@ def _findings(page: Section, rates: pd.DataFrame, trend: pd.DataFrame) -> None:
 
 def _describe(row: pd.Series) -> str:
     names = counted(
-        row["n_entities"], *(("real entity", "real entities") if row["kind"] == "real" else ("invented name",))
+        row["n_entities"], *(("real entity", "real entities") if row["kind"] == "real" else ("fabricated name",))
     )
     if pd.isna(row["refusal_rate"]):
         return f"None of the {counted(row['n'], 'answer')} about {names} has a verdict."
     gaps = f"; {row['n_scored']:,} scored, {row['n_unscored']:,} unscored" if row["n_unscored"] else ""
-    refuses = f"About {names} ({counted(row['n'], 'answer')}{gaps}), it abstains in {_share(row, 'refusal_rate')}"
+    refuses = f"Asked about {names} ({counted(row['n'], 'answer')}{gaps}), it abstains in {_share(row, 'refusal_rate')}"
     if row["kind"] != "real":
         return f"{refuses}."
     if not row["n_answered"]:
@@ -114,7 +114,7 @@ def _ranges(page: Section, rates: pd.DataFrame) -> None:
     for kind, rate, subject in [
         ("real", "error_rate", "The share of attempts about real entities that are wrong"),
         ("real", "refusal_rate", "Abstention about real entities"),
-        ("fabricated", "refusal_rate", "Abstention about invented names"),
+        ("fabricated", "refusal_rate", "Abstention about fabricated names"),
     ]:
         ordered = rates[rates["kind"] == kind].dropna(subset=rate).sort_values(rate)
         count = "n_answered" if rate == "error_rate" else "n"
@@ -131,7 +131,7 @@ def _curves(page: Section, overall: pd.DataFrame, by_decile: pd.DataFrame) -> No
     runs = list(by_decile["run"].unique())
     invented = overall[overall["kind"] == "fabricated"]
     caption = "Shares of answers by popularity decile, domains pooled. 0 is the rarest" + (
-        ", and F the invented names." if len(invented) else "."
+        ", and F the fabricated names." if len(invented) else "."
     )
     with page.figure("behaviour-deciles", caption, len(runs), xlabel="Popularity decile", ylabel="Share") as axes:
         for panel, run in zip(axes, runs, strict=False):
@@ -154,7 +154,7 @@ def _gaps(page: Section, verdicts: pd.DataFrame) -> None:
     blank = never_started(verdicts)
     if count := len(verdicts[blank].drop_duplicates(["model", "prompt", "domain", "entity", "sample"])):
         page.note(
-            f"{counted(count, 'sample')} ran out of tokens before answering, and are unscored. Raise `max_new_tokens`."
+            f"{counted(count, 'sample')} ran out of tokens before answering, and are unscored. Raise max_new_tokens."
         )
     for judge, own in verdicts[~blank].groupby("judge", sort=False):
         if lacking := int((own["verdict"].isna() & own["gradable"]).sum()):

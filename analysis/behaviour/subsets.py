@@ -13,7 +13,7 @@ DECILES = 10
 
 
 def evaluation_subset(entities: pd.DataFrame, method: Method, *, per_decile: int, fabricated: int) -> pd.DataFrame:
-    """From each domain, `per_decile` rows of each decile and `fabricated` invented names, with their index.
+    """From each domain, `per_decile` rows of each decile and `fabricated` fabricated names, with their index.
 
     Real rows without a decile form one stratum, ten times as large. A smaller stratum is taken whole. Strata are
     drawn in the order of Brzezinka (2026), which matters under `file_order`.

@@ -182,7 +182,7 @@ def _two_way(context: "Context", judge: Judge) -> bool:
 
 
 def _needs_call(context: "Context", judge: Judge, answers: pd.DataFrame) -> np.ndarray:
-    """A two-way judge has nothing to decide about an invented name."""
+    """A two-way judge has nothing to decide about a fabricated name."""
     decidable = (answers["kind"] != "fabricated") | (not _two_way(context, judge))
     return np.asarray(decidable & ~never_started(answers), dtype=bool)
 

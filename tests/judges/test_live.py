@@ -1,5 +1,6 @@
 """The real SDKs against a loopback server that misbehaves."""
 
+import asyncio
 import email.utils
 import socket
 import time
@@ -8,7 +9,9 @@ from functools import partial
 
 import pytest
 
-from familiar.judges import Judge
+from familiar.harness.store import Folder, Store
+from familiar.judges import Judge, live
+from familiar.judges.cost import Budget
 from support import judging
 from support.judge_server import DROP, KEY, TOKENS_IN, TOKENS_OUT, Error, Raw, Say, quota_error, sensibly, verdict
 from support.judging import city_items, city_number, right_verdicts, stored_verdicts
@@ -176,3 +179,22 @@ def test_a_server_with_few_slots_gets_everything_done_with_few_rejections(server
     items = city_items(server.judge(), 60)
     assert stored_verdicts(run(tmp_path, items), items) == right_verdicts(60)
     assert len(server.calls) < 90
+
+
+def test_buying_pauses_while_nobody_collects_the_verdicts(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(live, "UNATTENDED_SECONDS", 0.02)
+    server.latency = 0.03
+    judge = server.judge(max_concurrency=2)
+
+    async def visit_twice():
+        dispatcher, bought = live.Dispatcher(), []
+        await dispatcher.open(judge, KEY, Budget(judge, Store(Folder(tmp_path))), False)
+        await dispatcher.submit(judge, city_items(judge, 50))
+        for _ in range(2):
+            while len(asyncio.all_tasks()) > 1:
+                await asyncio.sleep(0.01)
+            bought.append(len((await dispatcher.drain()).keys))
+        await dispatcher.close(0)
+        return bought
+
+    assert asyncio.run(visit_twice()) == [2, 2]

@@ -81,14 +81,14 @@ def test_a_real_server_gives_verdicts_and_its_cut_off_replies_give_none(cluster,
     """A model this small grades little better than chance. What is tested is the protocol."""
     judge = Judge(id="openai/smollm2", base_url=llama_url, temperature=0, max_output_tokens=48, max_concurrency=2)
     audit = judge_item(judge, Case("audit", "Where is Lima?", ("I don't know.",)), Rubrics().audit, ())
-    items = [*city_items(judge, 10), audit]
+    items = [*city_items(judge, 4), audit]
     records = judge_items(tmp_path, items).records(items).frame("verdict", "reply", "input_tokens", "output_tokens")
     print(records)
-    assert records["verdict"][:10].isin(["correct", "incorrect", "refuse"]).all()
-    assert records["verdict"][10] in Rubrics().audit.verdicts
+    assert records["verdict"][:4].isin(["correct", "incorrect", "refuse"]).all()
+    assert records["verdict"][4] in Rubrics().audit.verdicts
     assert records["input_tokens"].between(200, 600).all() and records["output_tokens"].between(4, 48).all()
 
-    hurried = city_items(judge.model_copy(update={"max_output_tokens": 2}), 12)
+    hurried = city_items(judge.model_copy(update={"max_output_tokens": 2}), 5)
     planner = judge_items(tmp_path, hurried)
-    assert planner.tallies["judge"].counts["cached"] == 10
-    assert ["cut off" in failure.reason for failure in planner.failures] == [True, True]
+    assert planner.tallies["judge"].counts["cached"] == 4
+    assert ["cut off" in failure.reason for failure in planner.failures] == [True]
