@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from benchmarks.engine.subject import Subject, timed
-from familiar.harness.engine.anatomy import view_of
-from familiar.harness.engine.cpu import prepack_linears
+from familiar.harness.engine.anatomy import Anatomy
+from familiar.harness.engine.cpu import can_prepack, prepacked
 from familiar.harness.rows import Capture, Generate, Record, Row, Trace
 
 
@@ -23,18 +23,15 @@ class Machine(NamedTuple):
 
 @torch.inference_mode()
 def measure_machine(subject: Subject) -> Machine:
-    """The best rates seen, over both matrix libraries and several batch sizes, on the model's own largest weight."""
+    """The best rates seen, over both matrix libraries and several batch sizes, on the weights of the first block."""
     model, flops = subject.model, 0.0
-    packed = view_of(model, "eager")
-    prepack_linears(packed)
-    names = {module: name for name, module in subject.engine.anatomy.model.named_modules()}
-    linears = [module for module in subject.engine.anatomy.blocks[0].module.modules() if _weights(module, False)]
-    name = names[max(linears, key=_weights)]
-    for linear in (model.get_submodule(name), packed.get_submodule(name)):
-        for rows in (4096, 16384) if subject.on_gpu else (256, 1024, 2048):
+    linears = [each for each in Anatomy(model).blocks[0].module.modules() if _weights(each, recurse=False)]
+    for linear in {linear.weight.shape: linear for linear in linears}.values():
+        for rows in (4096, 16384) if subject.on_gpu else (256, 1024):
             width = getattr(linear, "in_features", len(linear.weight))
             inputs = torch.randn(rows, width, dtype=model.dtype, device=model.device)
-            flops = max(flops, 2 * rows * linear.weight.numel() / _fastest(linear, inputs))
+            for product in (linear, prepacked(linear)) if can_prepack(linear) else (linear,):
+                flops = max(flops, 2 * rows * linear.weight.numel() / _fastest(product, inputs))
     memory = torch.ones(1 << 26, device=model.device)
     return Machine(flops, memory.nbytes / _fastest(torch.sum, memory))
 

@@ -30,6 +30,9 @@ class Limits:
     cached_tokens: int
     """Prompt and answer tokens of all the answers under way, as if none were shared."""
 
+    def __post_init__(self) -> None:
+        self._ceiling = (self.rows, self.tokens)
+
     @classmethod
     def automatic(cls, anatomy: Anatomy) -> "Limits":
         weights = [weight for block in anatomy.blocks for weight in block.module.parameters()]
@@ -38,11 +41,15 @@ class Limits:
         if gpus:
             rows, tokens, free = 2048, 16384, len(gpus) * min(map(_free_memory, gpus))
         else:  # a few hundred rows reach the full matrix rate, and a pass should take seconds at most
-            tokens = min(2048, max(256, int(1.2e11 / parameters)))
-            rows, free = 384, psutil.virtual_memory().available // 2
+            tokens = min(4096, max(256, int(3e11 / parameters)))
+            rows, free = min(1024, max(128, int(4e10 / parameters))), psutil.virtual_memory().available // 2
         projections = [getattr(block.attention, "k_proj", None) for block in anatomy.blocks]
         per_token = 2 * weights[0].element_size() * sum(getattr(p, "out_features", anatomy.width) for p in projections)
         return cls(rows, tokens, free // 2 // per_token)
+
+    def recover(self) -> None:
+        """Undo one halving, so that a few long prompts do not slow all the work that follows."""
+        self.rows, self.tokens = min(2 * self.rows, self._ceiling[0]), min(2 * self.tokens, self._ceiling[1])
 
     def attempt(self, work: Callable[[], T], sequences: list[Sequence]) -> T | None:
         """Do `work` on the sequences. If memory runs out, halve the limits and return None."""

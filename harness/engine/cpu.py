@@ -2,6 +2,9 @@
 
 import ctypes
 import platform
+import timeit
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,31 +14,55 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 1 << 16  # below this, the call into oneDNN costs more than it saves
+_TYPICAL_ROWS = 256
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def prepack_linears(view: Any) -> None:
-    """Run a view's matrix products through oneDNN, on a copy of each weight in the layout that its kernels want.
+    """Run a view's matrix products through oneDNN, for each shape of weight where a trial shows that to be faster.
 
-    torch's default library takes slow paths on AMD processors. Nothing happens where memory is short.
+    Which library wins depends on the processor: torch's default takes slow paths on some of AMD's. oneDNN needs its
+    own copy of each weight, so nothing happens where memory is short.
     """
-    if not torch.backends.mkldnn.is_available() or platform.machine() not in ("x86_64", "AMD64"):
+    by_shape = defaultdict(list)
+    for module in dict.fromkeys((*view.get_decoder().modules(), view.get_output_embeddings())):
+        if can_prepack(module):
+            by_shape[module.weight.shape].append(module)
+    if sum(each.weight.nbytes for alike in by_shape.values() for each in alike) > psutil.virtual_memory().available / 3:
         return
-    linears = [
-        module
-        for module in (*view.get_decoder().modules(), view.get_output_embeddings())
-        if type(module) in (nn.Linear, Conv1D)
+    for alike in by_shape.values():
+        for module in alike if _gains_from_prepacking(alike[0]) else ():
+            module.forward = prepacked(module)
+
+
+def can_prepack(module: Any) -> bool:
+    return (
+        type(module) in (nn.Linear, Conv1D)
         and (module.weight.device.type, module.weight.dtype) == ("cpu", torch.float32)
         and module.weight.numel() >= _SMALLEST_WEIGHT
-    ]
-    if sum(module.weight.nbytes for module in linears) > psutil.virtual_memory().available / 3:
-        return
-    for module in linears:
-        weight = module.weight.detach()
-        packed = torch.ops.mkldnn._reorder_linear_weight(
-            weight.T.contiguous() if type(module) is Conv1D else weight, 256
-        )
-        module.forward = partial(_linear, packed, module.bias)
+        and torch.backends.mkldnn.is_available()
+        and platform.machine() in ("x86_64", "AMD64")
+    )
+
+
+def prepacked(module: Any) -> Callable[[Tensor], Tensor]:
+    weight = _weight(module).detach().contiguous()
+    return partial(_linear, torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS), module.bias)
+
+
+def _weight(module: Any) -> Tensor:
+    """[outputs, inputs]."""
+    return module.weight.T if type(module) is Conv1D else module.weight
+
+
+@torch.inference_mode()
+def _gains_from_prepacking(module: Any) -> bool:
+    rows = min(_TYPICAL_ROWS, max(32, (1 << 30) // module.weight.numel()))
+    inputs = torch.ones(rows, _weight(module).shape[1])
+    contenders = (module.forward, prepacked(module))
+    seconds = [[timeit.timeit(partial(each, inputs), number=1) for each in contenders] for _ in range(5)]
+    default, onednn = map(min, zip(*seconds, strict=True))
+    return onednn < 0.97 * default
 
 
 def _linear(packed: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

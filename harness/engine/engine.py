@@ -14,6 +14,7 @@ from familiar.harness.engine.cpu import prepack_linears
 from familiar.harness.engine.forward.paths import FastPath, Path, PlainPath
 from familiar.harness.engine.forward.sequence import Sequence, check_layer, entity_position, resolve
 from familiar.harness.engine.generation import Generation, check_decoding
+from familiar.harness.engine.norms import fuse_norms
 from familiar.harness.engine.prompts import Rendered, Renderer, describe
 from familiar.harness.engine.readouts.capture import CaptureRecorder, ResidualRecorder, check_readouts
 from familiar.harness.engine.readouts.trace import TraceRecorder, check_trace
@@ -29,8 +30,8 @@ class Engine:
     """Runs rows on a transformers causal language model, whose weights it shares and which it never changes.
 
     `date`, in ISO form, is what the chat template prints as today. `fast=False` asks for the plain forward, one
-    prompt at a time. `prepack` speeds up float32 on a CPU with a second copy of the weights, which must then not
-    change. Building an engine costs a few short passes, so keep it.
+    prompt at a time. `prepack` lets float32 on a CPU run on a second, faster copy of the weights, which must then
+    not change. Building an engine costs a few short passes, so keep it.
     """
 
     def __init__(
@@ -64,7 +65,8 @@ class Engine:
         Rows share work only within one call, so keep a prompt's samples and doses together.
         """
         rows = list(rows)
-        groups: dict[tuple[Any, ...], dict[Sequence, Any]] = defaultdict(dict)
+        self.limits.recover()
+        groups: dict[tuple[type, Any, Path], dict[Sequence, Any]] = defaultdict(dict)
         for index, (row, rendered) in enumerate(zip(rows, self.renderer.render(r.prompt for r in rows), strict=True)):
             sequence = self._sequence(index, row, rendered)
             kind = row.readouts if isinstance(row, Capture) else row.features if isinstance(row, Trace) else None
@@ -81,6 +83,7 @@ class Engine:
         if point not in ("prompt", "entity"):
             raise UserError(f"There is no point {point!r}: choose `prompt` or `entity`.")
         prompts = list(prompts)
+        self.limits.recover()
         groups = defaultdict(list)
         for index, (prompt, rendered) in enumerate(zip(prompts, self.renderer.render(prompts), strict=True)):
             self._check_length(prompt, len(rendered.ids))
@@ -97,6 +100,7 @@ class Engine:
     def _try_fast_path(self, model: Any, prepack: bool) -> str | None:
         try:
             path = FastPath(model)
+            fuse_norms(path.anatomy.model)
             if prepack:
                 prepack_linears(path.anatomy.model)
             obstacle = disagreement(path, self._plain, self.renderer)

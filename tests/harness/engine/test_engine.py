@@ -11,6 +11,8 @@ import torch
 import transformers
 
 from familiar.harness.engine import Engine, Limits
+from familiar.harness.engine.forward.attention import Tile
+from familiar.harness.engine.norms import fuse_norms
 from familiar.harness.errors import NonFiniteError, UserError
 from familiar.harness.rows import Capture, Decoding, Generate, Intervention, Prompt, Readouts, Trace, Vector
 from support import plain
@@ -108,6 +110,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_loses_no_rows():
         assert failures and engine.limits.rows <= 4
     with pytest.raises(UserError, match=r"Out of memory on the single prompt 'Who is Al\?"):
         run(engine, [Capture(PROMPTS[0], Readouts(tokens=(LAYERS,)))])
+    assert engine.limits.rows > 4  # the next call tries a larger batch again
 
 
 @pytest.mark.parametrize("fast", [True, False])
@@ -252,3 +255,23 @@ def test_the_engine_imports_neither_ray_nor_the_study_settings():
         "import sys, familiar.harness.engine; sys.exit(bool({'ray', 'familiar.harness.settings'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("family", "fused"), [("qwen3", True), ("gemma4", True), ("gemma3", False)])
+def test_only_norms_that_are_plain_rms_norms_are_fused(family, fused, dtype):
+    model = tiny_model(family).to(dtype)
+    fuse_norms(model)
+    assert ("forward" in vars(model.get_decoder().norm)) == fused
+
+
+@pytest.mark.parametrize("family", ["gemma4", "gemma4_unified"])
+def test_a_model_that_amplifies_rounding_keeps_the_fast_path_in_bfloat16(family):
+    assert Engine(tiny_model(family).bfloat16(), TOKENIZER).fast
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_fault_in_the_packed_attention_is_caught_on_load(monkeypatch, dtype):
+    monkeypatch.setattr(Tile, "_mask", lambda self, folded, scoring: folded.new_zeros(1, 1, 1, 1))
+    engine = Engine(tiny_model("gemma4").to(dtype), TOKENIZER)
+    assert not engine.fast and "packed tokens move layer 1" in engine.note

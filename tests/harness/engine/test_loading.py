@@ -1,4 +1,5 @@
 import dataclasses
+import platform
 
 import accelerate
 import numpy as np
@@ -9,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from familiar.harness.arrays import BFLOAT16, widen
 from familiar.harness.checksum import weights_checksum
-from familiar.harness.engine import Engine, load_engine
+from familiar.harness.engine import Engine, cpu, load_engine
 from familiar.harness.errors import UserError
 from familiar.harness.pins import Checkpoint, ModelPin
 from familiar.harness.rows import Capture, Decoding, Generate, Intervention, Readouts, Trace
@@ -38,10 +39,13 @@ def test_a_saved_model_gives_the_results_of_the_one_in_memory(tmp_path, family):
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_prepacked_weights_give_the_same_results(tmp_path, family):
+def test_prepacked_weights_give_the_same_results(tmp_path, family, monkeypatch):
+    packed = []
+    monkeypatch.setattr(cpu, "_gains_from_prepacking", lambda module: packed.append(module) or True)
     wide = {"hidden_size": 256, "num_hidden_layers": 2, "initializer_range": 0.02}
     engine = load_engine(pin_of(save_tiny_model(tmp_path, family, **wide)))
     assert_same_results(engine, tiny_model(family, **wide), width=256)
+    assert packed or platform.machine() != "x86_64"
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
