@@ -69,7 +69,7 @@ def _choose(manifest: Manifest, store: Store, wanted: str, settings: dict[str, A
 
 
 def _check(manifest: Manifest, judge: Judge) -> None:
-    if not {"behaviour", "gating", "steering"} & set(manifest.study.experiments):
+    if not {"behaviour", "gating", "steering", "magnitude"} & set(manifest.study.experiments):
         raise UserError("This run has no answers to judge. Add `behaviour` to the study's experiments, and run it.")
     if problem := missing_key(judge):
         raise UserError(problem)

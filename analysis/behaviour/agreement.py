@@ -26,10 +26,13 @@ def kappa(first: np.ndarray, second: np.ndarray) -> float:
 def concordance(first: ArrayLike, second: ArrayLike, groups: ArrayLike, seed: int = 0) -> dict[str, Any]:
     """`n`, `agreement` and `kappa` of two sets of labels, with intervals that treat `groups` as the units."""
     codes = np.unique(np.concatenate([first, second]).astype(str), return_inverse=True)[1].reshape(2, -1)
+    estimate = bootstrap(kappa, *codes, groups=groups, seed=seed)
+    if estimate.low == estimate.high:  # resampling cannot show a disagreement that the sample lacks
+        estimate = estimate._replace(low=np.nan, high=np.nan)
     return {
         "n": codes.shape[1],
         **clustered_rate(codes[0] == codes[1], groups).columns("agreement"),
-        **bootstrap(kappa, *codes, groups=groups, seed=seed).columns("kappa"),
+        **estimate.columns("kappa"),
     }
 
 

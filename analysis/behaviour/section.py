@@ -189,10 +189,9 @@ def _agreement(page: Section, tables: Mapping[str, pd.DataFrame]) -> None:
         caption = "The share of correct answers under each judge, on the answers that both have graded."
         with page.figure("behaviour-judges", caption, len(pairs), xlabel="Popularity decile", ylabel="Correct") as axes:
             for panel, (_, curves) in zip(axes, pairs, strict=False):
-                for judge, curve in curves.groupby("judge"):
-                    band(
-                        panel, curve["decile"], *_with_interval(curve, "correct_rate"), color=shades[judge], label=judge
-                    )
+                for dashes, (judge, curve) in zip(("-", "--"), curves.groupby("judge"), strict=True):
+                    style = {"color": shades[judge], "linestyle": dashes, "label": judge}
+                    band(panel, curve["decile"], *_with_interval(curve, "correct_rate"), **style)
                 panel.set(ylim=(-0.03, 1.03), xticks=range(10))
     shown = ["model", "entity", "answer", "judge_a", "verdict_a", "judge_b", "verdict_b"]
     page.table(tables["disagreements"], "Where they disagree.", shown, folded=True)

@@ -19,7 +19,7 @@ from familiar.harness.refusals import refusals
 from familiar.harness.rows import Generate, Prompt
 from familiar.harness.store import Records
 from familiar.jobs.experiments.base import together
-from familiar.judges import Case, Judge, judge_for, judge_item
+from familiar.judges import Case, Judge, judge_for, judge_item, why_no_labels
 
 if TYPE_CHECKING:
     from familiar.jobs.context import Context
@@ -91,14 +91,19 @@ def question_of(prompt: Prompt) -> str:
     return f"{prompt.text}\n{prompt.prefill}" if prompt.prefill else prompt.text
 
 
-async def grade_answers(context: "Context", answers: pd.DataFrame, judge: Judge | None = None) -> pd.DataFrame:
-    """`answers` with `judge`, `verdict` (null if unscored), `refused`, `marker`, `gradable` and the raw `reply`.
+async def grade_answers(context: "Context", answers: pd.DataFrame) -> pd.DataFrame:
+    """`answers` with the label `judge`, its `verdict` (null if unscored), `refused`, `marker`, `gradable` and `reply`.
 
     It needs the columns `question` and `answer`, and uses `entity`, `kind`, `cut_off` and `gold` (strings separated by
-    `|`) where they are present. The default judge is the one that gives the labels. Its verdicts are required;
-    another's are null where this invocation cannot have them.
+    `|`) where they are present. Every judge that a report could take its labels from grades them too.
     """
-    judge = judge or context.manifest.label_judge
+    judges = [judge for judge in context.manifest.judges if not why_no_labels(judge)]
+    graded = await together(*(_grade(context, answers, judge) for judge in judges))
+    return graded[judges.index(context.manifest.label_judge)]
+
+
+async def _grade(context: "Context", answers: pd.DataFrame, judge: Judge) -> pd.DataFrame:
+    """The label judge's verdicts are required. Another's are null where this invocation cannot have them."""
     answers = answers.assign(
         **{name: answers.get(name, default) for name, default in _OPTIONAL_COLUMNS.items()},
         marker=refusals(answers["answer"], context.study.refusal_markers),
@@ -122,7 +127,7 @@ async def grade_by_all(context: "Context", answers: Answers) -> pd.DataFrame:
     """`grade_answers` under each of the run's judges, on its share of the entities, one below the other."""
     entities = answers.frame.iloc[:: answers.samples]
     shares = {judge: np.repeat(_seen_by(context, judge, entities), answers.samples) for judge in _graders(context)}
-    graded = await together(*(grade_answers(context, answers.frame[seen], judge) for judge, seen in shares.items()))
+    graded = await together(*(_grade(context, answers.frame[seen], judge) for judge, seen in shares.items()))
     return pd.concat(graded, ignore_index=True)
 
 

@@ -153,6 +153,8 @@ def test_kappa_equals_scikit_learns_and_is_undefined_for_one_category():
     found = concordance(first, second, np.arange(90) // 5)
     assert found["kappa_low"] < found["kappa"] == pytest.approx(cohen_kappa_score(first, second))
     assert np.isnan(concordance(["a"] * 3, ["a"] * 3, range(3))["kappa"])
+    perfect = concordance(first, first, range(90))
+    assert perfect["kappa"] == 1 and np.isnan(perfect["kappa_low"])
 
 
 def test_two_judges_are_compared_where_both_have_a_verdict():

@@ -110,3 +110,11 @@ def test_the_audit_draws_the_same_answers_in_any_order(server, tmp_path):
         ("Who knows.", "refusal", False),
         ("In Peru.", "answer", False),
     }
+
+
+def test_other_questions_are_graded_by_every_judge_that_could_give_the_labels(server, tmp_path):
+    answers = pd.DataFrame({"question": "Where?", "answer": ["In Peru.", "In Chile."], "gold": "Peru"}, index=[7, 3])
+    judges = [Judge(id="gold"), batched(server, "whole"), batched(server, "partial", share=0.5)]
+    graded = run(tmp_path, lambda context: judging.grade_answers(context, answers), judges)
+    assert graded["verdict"].to_dict() == {7: "correct", 3: "incorrect"} and set(graded["judge"]) == {"gold"}
+    assert (len(asked(server, "whole")), len(asked(server, "partial"))) == (2, 0)
