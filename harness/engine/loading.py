@@ -1,5 +1,6 @@
 """Loading a pinned model onto the devices that this process can see."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -42,7 +43,12 @@ def _load_model(pin: ModelPin) -> Any:
 def _adapt(model: Any, adapter: Checkpoint) -> Any:
     from peft import PeftModel
 
-    adapted = PeftModel.from_pretrained(model, download(adapter))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*missing adapter keys")  # peft would go on, with those layers unadapted
+        try:
+            adapted = PeftModel.from_pretrained(model, download(adapter))
+        except UserWarning as warning:
+            raise UserError(f"The adapter {adapter.source} lacks weights for this model's layers.") from warning
     if adapted.active_peft_config.is_prompt_learning:
         raise UserError(f"The adapter {adapter.source} adds virtual tokens. Only adapters of the weights can be used.")
     # Merging into bfloat16 weights would round much of a small update away.

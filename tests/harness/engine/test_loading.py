@@ -66,6 +66,14 @@ def test_an_adapter_is_applied(tmp_path, dtype):
     assert error < 0.1 * np.linalg.norm(load_engine(base).residuals(PROMPTS[:1], 1) - expected)
 
 
+def test_an_adapter_of_another_model_is_refused(tmp_path):
+    other = peft.get_peft_model(tiny_model(num_hidden_layers=2), peft.LoraConfig(target_modules=["q_proj"]))
+    other.save_pretrained(tmp_path / "adapter")
+    adapter = Checkpoint(str(tmp_path / "adapter"), "", local=True)
+    with pytest.raises(UserError, match="lacks weights for this model's layers"):
+        load_engine(pin_of(save_tiny_model(tmp_path / "base"), adapter=adapter))
+
+
 def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
     file = save_tiny_model(tmp_path) / "model.safetensors"
     save_file({name: weight.clone() for name, weight in load_file(file).items() if "lm_head" not in name}, file)
