@@ -98,7 +98,8 @@ def load_settings(path: str | os.PathLike[str], schema: type[S]) -> S:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(
-            f"{path}, line {line}: {error.problem}. Indent with spaces, and quote text that contains braces or colons."
+            f"{path}, line {line}: {error.problem}. "
+            "Use ordinary spaces, not tabs, and quote text that contains braces or colons."
         ) from error
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error

@@ -1,9 +1,10 @@
 """The study file: every setting with its type, default and meaning."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from familiar.analysis.method import Method
 from familiar.harness.entities import TableSource
@@ -13,7 +14,7 @@ from familiar.harness.rows import Prompt, Readouts
 from familiar.harness.settings import Settings, Several, nearest
 from familiar.jobs.comparison import Publication
 from familiar.jobs.experiments import ExperimentName
-from familiar.jobs.experiments.base import Scope
+from familiar.jobs.experiments.base import Domain, Scope
 from familiar.jobs.experiments.behaviour import BehaviourSettings
 from familiar.jobs.experiments.gating import GatingSettings
 from familiar.jobs.experiments.gradation import GradationSettings
@@ -32,15 +33,18 @@ PUBLISHED: dict[str, Any] = {
 }
 """All that `protocol: published` means: defaults for these ordinary settings, which a study can still override."""
 
+# Some editors store an accent as a character of its own, which a tokenizer would read as other text.
+_Text = Annotated[str, AfterValidator(lambda text: unicodedata.normalize("NFC", text))]
+
 
 class PromptSettings(Settings):
     """Written as one template, or as `default` and a template per domain, beside the other keys below."""
 
-    templates: dict[str, str]
-    system: str | None = None
+    templates: dict[Domain, _Text]
+    system: _Text | None = None
     chat: bool = True
     """Use the model's chat template, where it has one."""
-    prefill: str = ""
+    prefill: _Text = ""
     """Text that the reply is made to start with."""
     thinking: bool = False
     language: str | None = None
@@ -61,7 +65,9 @@ class PromptSettings(Settings):
             if domain == "entity" and template is None:
                 raise ValueError("put quotes around a template that starts with {entity}.")
             if "{entity}" not in str(template):
-                hint = "" if domain == "default" else f" If {domain!r} is a setting: {nearest(domain, cls.model_fields)}"
+                hint = (
+                    "" if domain == "default" else f" If {domain!r} is a setting: {nearest(domain, cls.model_fields)}"
+                )
                 raise ValueError(f"the template {template!r} has no {{entity}}.{hint}")
         return {"templates": templates, **options}
 
@@ -90,7 +96,7 @@ class CaptureSettings(Settings):
 class Study(Settings):
     entities: Several[TableSource] = ()
     models: Several[ModelSource] = Field(min_length=1)
-    prompts: dict[str, PromptSettings] = {}
+    prompts: dict[str, PromptSettings] = Field(default_factory=dict)
     """By name. The first is the main one."""
     experiments: Several[ExperimentName] = Field(min_length=1)
     title: str | None = None

@@ -3,8 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from pydantic import AfterValidator
+
+from familiar.harness.entities import normalise_label
 from familiar.harness.errors import Incomplete
 from familiar.harness.pins import ModelPin
 from familiar.harness.settings import Settings, Several
@@ -16,6 +19,9 @@ if TYPE_CHECKING:
     from familiar.harness.store import Records
     from familiar.jobs.context import Context
     from familiar.jobs.study import Study
+
+Domain = Annotated[str, AfterValidator(normalise_label)]
+"""Spelled as the entity table's reader spells it."""
 
 Tables = dict[str, "pd.DataFrame"]
 
@@ -31,7 +37,7 @@ class Scope(Settings):
     """Model names; all by default."""
     prompts: Several[str] | None = None
     """Prompt names, the main one first; all by default."""
-    domains: Several[str] | None = None
+    domains: Several[Domain] | None = None
     """Domains of the entity table; all by default."""
 
     @property

@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from familiar.harness.errors import UserError
@@ -36,6 +38,11 @@ def test_paths_are_beside_the_file_and_text_stays_text(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_a_windows_editor_is_the_same_study(tmp_path, encoding):
     assert load(tmp_path, STUDY.replace("\n", "\r\n"), encoding) == load(tmp_path, STUDY)
+
+
+def test_decomposed_accents_and_a_domains_letter_case_change_nothing(tmp_path):
+    typed = unicodedata.normalize("NFD", STUDY).replace("cities:", "Cities:")
+    assert load(tmp_path, typed) == load(tmp_path, STUDY)
 
 
 @pytest.mark.parametrize("protocol", ["corrected", "published"])
