@@ -63,9 +63,7 @@ def _findings(page: Section, name: str, target: str, rows: pd.DataFrame) -> None
             f"and entropy at {spans[1]} (n ≥ {own['n'].min():,})."
         )
     if inverted := list(entropy.index[entropy["auroc_high"] < 0.5]):
-        page.note(
-            f"On {name}, entropy tells {task} worse than chance for {listing(inverted)}: it is easy to match there."
-        )
+        page.finding(f"{name}: entropy is below chance at this for {listing(inverted)}, so matching it says little.")
 
 
 def _headline(page: Section, claims: pd.DataFrame) -> None:

@@ -22,8 +22,11 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def model_verdicts(tests: pd.DataFrame, rules: Rules) -> pd.DataFrame:
-    """`tests`, of all models, with `holm_p_value` and `passed`, which is null where the test could not be made."""
-    adjusted = tests.groupby(CLAIM)["p_value"].transform(lambda p: holm(p.to_numpy(float)))
+    """`tests`, of all models, with `holm_p_value` and `passed`, which is null where the test could not be made.
+
+    The models that are `deciding` are corrected apart from the others, which must have no say in their verdicts.
+    """
+    adjusted = tests.groupby([*CLAIM, "deciding"])["p_value"].transform(lambda p: holm(p.to_numpy(float)))
     significant, name, low = adjusted < rules.alpha, tests["test"], tests["difference_low"]
     passed = np.select(
         [name == "K_non_inferior", name == "E_beyond_entropy", adjusted.notna()],
@@ -36,7 +39,7 @@ def model_verdicts(tests: pd.DataFrame, rules: Rules) -> pd.DataFrame:
 
 def verdicts(tests: pd.DataFrame, panel: Mapping[str, str], rules: Rules) -> dict[str, pd.DataFrame]:
     """`panel` maps each deciding model to its family. One that could not be tested counts as not passing."""
-    models = model_verdicts(tests, rules)
+    models = model_verdicts(tests.assign(deciding=tests["model"].isin(list(panel))), rules)
     families, claims = [], []
     for claim, rows in models.groupby(CLAIM, sort=False):
         key = dict(zip(CLAIM, claim, strict=True))
@@ -48,7 +51,7 @@ def verdicts(tests: pd.DataFrame, panel: Mapping[str, str], rules: Rules) -> dic
         tally |= {"families_passed": int(counts["passed"].sum()), "families": len(counts)}
         claims.append({**key, **tally, "verdict": _verdict(tally, rules)})
     return {
-        "magnitude_verdicts": models.assign(deciding=models["model"].isin(list(panel))),
+        "magnitude_verdicts": models,
         "magnitude_families": pd.concat(families)[[*CLAIM, "family", "models_passed", "models", "passed"]],
         "magnitude_claims": pd.DataFrame(claims),
     }

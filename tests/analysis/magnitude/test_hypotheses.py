@@ -44,7 +44,7 @@ def simulate(seed, *, k_auroc, triplets=150):
 
 
 def passed(items):
-    tests = evaluate(items, Method())["magnitude_tests"].assign(set="s")
+    tests = evaluate(items, Method())["magnitude_tests"].assign(set="s", deciding=True)
     return model_verdicts(tests, Rules()).set_index("test")["passed"]
 
 
@@ -153,6 +153,7 @@ def test_an_untested_model_does_not_pass_and_holm_is_over_models():
     tables = verdicts(tests, dict.fromkeys("abcd", "family"), Rules())
     assert tables["magnitude_verdicts"]["passed"].tolist() == [True, False, False, pd.NA]
     assert tables["magnitude_claims"].iloc[0][["models", "untested", "verdict"]].tolist() == [4, 1, "not confirmed"]
+    assert verdicts(tests, {"c": "family"}, Rules())["magnitude_claims"]["verdict"].item() == "confirmed"
 
 
 def test_post_training_is_compared_on_shared_groups():
