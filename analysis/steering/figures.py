@@ -30,7 +30,9 @@ def dose_curves(section: Section, label: str, steering: pd.DataFrame) -> None:
         "pooled over the conditions."
     )
     name, xlabel = f"steering-dose-{label}", "dose (share of the residual's norm)"
-    with section.figure(name, caption, len(curves), columns=2, xlabel=xlabel, ylabel="rate", sharex=False) as panels:
+    with section.figure(
+        name, caption, len(curves), columns=2, xlabel=xlabel, ylabel="refusal rate", sharex=False
+    ) as panels:
         for axes, curve in zip(panels, curves, strict=True):
             first = curve.iloc[0]
             same_site = (steering["layer"] == first["layer"]) & (steering["positions"] == first["positions"])

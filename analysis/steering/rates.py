@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from familiar.analysis.stats import Estimate, ranks, wilson
 from familiar.analysis.stats.estimates import Z_95
@@ -57,6 +58,21 @@ def paired_change(differences: Any) -> Estimate:
     margin = Z_95 * padded.std() / np.sqrt(len(padded))
     low, high = np.clip([min(padded.mean() - margin, value), max(padded.mean() + margin, value)], -1, 1).tolist()
     return Estimate(value, low, high, len(padded) - 2)
+
+
+def excess_over_random(refused: np.ndarray, random: np.ndarray) -> Estimate:
+    """The refusal rate of `refused` [entities] less that of the random directions, `random` [entities, directions].
+
+    The interval excludes 0 only if the direction is unlike a further random one, so it adds the margin for predicting
+    that one's rate to the entities' own. One random direction says nothing of their spread, and gives no interval.
+    """
+    value, low, high, n = paired_change(refused - random.mean(axis=1))
+    rates = random.mean(axis=0)
+    if len(rates) < 2:
+        return Estimate(value, np.nan, np.nan, n)
+    margin = special.stdtrit(len(rates) - 1, 0.975) * rates.std(ddof=1) * np.sqrt(1 + 1 / len(rates))
+    low, high = np.clip([value - np.hypot(value - low, margin), value + np.hypot(high - value, margin)], -1, 1).tolist()
+    return Estimate(value, low, high, n)
 
 
 def monotonicity(doses: np.ndarray, refused: np.ndarray, seed: int, resamples: int = 2000) -> Estimate:
@@ -118,12 +134,12 @@ def _against_random(arm: pd.DataFrame, control: pd.DataFrame | None, size: float
         return {"random_doses": "", **dict.fromkeys(absent, np.nan)}
     matched = np.isclose(control["dose"], size, rtol=1e-9, atol=0)
     control = control[matched] if matched.any() else control
-    random_refused = control.groupby("row")["refused"].mean().loc[arm["row"]].to_numpy()
+    random = control.groupby(["row", "direction"])["refused"].mean().unstack().loc[arm["row"]].to_numpy()
     return {
         "random_doses": "matched" if matched.any() else "pooled",
-        "random_change": float(np.mean(random_refused - arm["baseline"])),
+        "random_change": random.mean() - arm["baseline"].mean(),
         "random_degenerate_rate": control["degenerate"].mean(),
-        **paired_change(arm["refused"] - random_refused).columns("excess"),
+        **excess_over_random(arm["refused"].to_numpy(), random).columns("excess"),
     }
 
 

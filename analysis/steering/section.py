@@ -61,6 +61,10 @@ def _by_label(tables: Tables, name: str) -> dict[str, pd.DataFrame]:
     return {f"{model} ({prompt})" if several else model: rows for (model, prompt), rows in groups}
 
 
+def _shown(table: pd.DataFrame) -> pd.DataFrame:
+    return table if table["prompt"].nunique() > 1 else table.drop(columns="prompt")
+
+
 def _tally(sweeps: Mapping[str, pd.DataFrame]) -> str:
     moved = [
         label
@@ -89,7 +93,7 @@ def _caveats(page: Section, tables: Tables) -> None:
     if len(unchecked := directions.loc[directions["language"] == "", "prompt"].unique()):
         page.note(
             f"Answers to the prompt {listing(map(repr, unchecked))} were not checked for being in the wrong language. "
-            "Give the prompt a `language` to have that done."
+            "Set the prompt's language to have that done."
         )
 
 
@@ -114,7 +118,7 @@ def _one_sweep(page: Section, label: str, own: Mapping[str, pd.DataFrame]) -> No
     page.table(
         greedy[~is_random(greedy)],
         "Greedy answers. The random directions' change is at a dose of the same size or, where they have none, over "
-        "all their doses.",
+        "all their doses. The interval beyond random allows for the spread among random directions.",
         _SETTING | _RATES | _AGAINST_RANDOM,
         folded=True,
     )
@@ -163,7 +167,7 @@ def _flag_local_edits(page: Section, steering: pd.DataFrame) -> None:
 
 
 def _directions(page: Section, tables: Tables) -> None:
-    directions = tables["steering_directions"]
+    directions = _shown(tables["steering_directions"])
     page.heading("Directions")
     page.table(
         directions[directions["reason"] == ""],
@@ -171,13 +175,15 @@ def _directions(page: Section, tables: Tables) -> None:
         "known against the rest for any other. The interval holds the fits fixed and is too narrow to show that this "
         "is above chance; p is from a permutation test that refits a linear classifier at the layer. The gap is the "
         "dose that moves one side's mean onto the other's. The vectors are in results/<model>/directions.safetensors.",
-        {name: name for name in ("model", "prompt", "direction", "layer")}
+        {name: name for name in ("model", "prompt", "direction", "layer") if name in directions}
         | {"n_positive": "n +", "n_negative": "n −", "auroc": "held-out AUROC", "in_sample_auroc": "in sample"}
         | {"p_value": "p", "fold_cosine": "cosine of folds", "gap": "gap"},
         digits=3,
     )
     if "steering_cosines" in tables:
-        page.table(tables["steering_cosines"], "Cosines between directions, and their SD for random pairs.", digits=3)
+        page.table(
+            _shown(tables["steering_cosines"]), "Cosines between directions, and their SD for random pairs.", digits=3
+        )
 
 
 def _prelude(page: Section, tables: Tables) -> None:
@@ -186,7 +192,7 @@ def _prelude(page: Section, tables: Tables) -> None:
         page.note("This needs unsteered samples that are refusals, and both known and fabricated names.")
     else:
         page.table(
-            tables["steering_prelude"],
+            _shown(tables["steering_prelude"]),
             "Within each condition: the AUROC of low familiarity for entities refused in every sample, and Spearman's "
             "ρ of familiarity with the share refused. The scores are fitted on known against fabricated names and "
             "never see a refusal. There is no estimate where all entities, or none, are refused.",

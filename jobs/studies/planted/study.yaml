@@ -33,7 +33,6 @@ steering:
   refusal: {doses: [-1, 1], sampled: []}
   directions:
     planted: {path: direction.safetensors, layers: 2, doses: [-1.5, 1.5], sampled: []}
-  random_directions: 2
   steered: 30
   max_new_tokens: 8
 

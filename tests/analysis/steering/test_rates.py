@@ -5,7 +5,7 @@ from scipy import stats
 
 from familiar.analysis.steering.degeneration import Language
 from familiar.analysis.steering.findings import findings
-from familiar.analysis.steering.rates import dose_response, monotonicity, paired_change
+from familiar.analysis.steering.rates import dose_response, excess_over_random, monotonicity, paired_change
 
 N = 42
 
@@ -88,6 +88,16 @@ def test_the_paired_interval_covers_the_true_change(chances):
     draws = np.random.default_rng(0).choice([-1, 0, 1], (600, N), p=chances)
     covered = [found.low <= chances[2] - chances[0] <= found.high for found in map(paired_change, draws)]
     assert np.mean(covered) >= 0.93
+
+
+def test_a_further_random_direction_is_seldom_found_to_be_beyond_random():
+    generator = np.random.default_rng(0)
+    logits = generator.normal(0, 1.2, (600, 1, 4)) + generator.normal(0, 1, (600, N, 1))
+    trials = (generator.logistic(size=logits.shape) < logits).astype(float)
+    found = [excess_over_random(trial[:, 0], trial[:, 1:]) for trial in trials]
+    assert np.mean([not excess.low <= 0 <= excess.high for excess in found]) <= 0.07
+    assert excess_over_random(np.ones(N), np.eye(N, 3)).low > 0.8
+    assert np.isnan(excess_over_random(np.ones(N), np.zeros((N, 1))).low)
 
 
 def test_a_model_that_never_refuses_is_told_apart_from_one_that_can_be_made_to():
