@@ -33,7 +33,7 @@ def fit_direction(
     no direction, there is only a `reason`; otherwise that is empty.
     """
     used = np.flatnonzero(side)
-    used_names, positive = [names[row] for row in used], side[used] > 0
+    used_names, positive = [names[row] for row in used.tolist()], side[used] > 0
     fold = folds(used_names, positive, method, strata=None if strata is None else np.asarray(strata)[used])
     if fold is None:
         return {"reason": "each side of the contrast needs at least 2 names"}

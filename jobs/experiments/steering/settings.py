@@ -62,20 +62,20 @@ class SteeringSettings(Scope):
     """Your own directions, by name."""
     unit: Literal["dose", "alpha"] = "dose"
     """What the grids hold: a share of the residual's norm, or α, which is that share × √width."""
-    positions: Several[Literal["all", "prompt_point"]] = Field(("all", "prompt_point"), min_length=1)
+    positions: Several[Literal["all", "prompt_point"]] = Field(default=("all", "prompt_point"), min_length=1)
     """The first is the main one, which sampled confirmations use."""
-    random_directions: int = Field(3, ge=0, le=100)
+    random_directions: int = Field(default=3, ge=0, le=100)
     cross_fit: bool = True
     """Steer each entity with a direction that was fitted without it."""
-    per_condition: int = Field(42, ge=2)
+    per_condition: int = Field(default=42, ge=2)
     """Entities of each condition in each domain, where conditions have to be derived from popularity."""
-    steered: int | None = Field(None, ge=1)
+    steered: int | None = Field(default=None, ge=1)
     """Generate for at most this many entities of each condition. The familiarity direction is still fitted on all."""
-    max_new_tokens: int = Field(64, ge=1)
-    samples: int = Field(5, ge=1, le=100)
+    max_new_tokens: int = Field(default=64, ge=1)
+    samples: int = Field(default=5, ge=1, le=100)
     """For the confirmations, and for the unsteered answers that decide which entities count as refused."""
-    temperature: float = Field(0.7, gt=0)
-    audit: int = Field(60, ge=0)
+    temperature: float = Field(default=0.7, gt=0)
+    audit: int = Field(default=60, ge=0)
     """Steered answers that a judge reads, to check the refusal markers."""
     languages: dict[str, Language] = Field(default_factory=dict)
     """Further languages for the degeneration check, or replacements for built-in ones."""

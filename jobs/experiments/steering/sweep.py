@@ -67,9 +67,10 @@ async def measure(context: Context, model: ModelPin) -> Result:
     context.expect(generate=len(prompts) * int(entities["steered"].sum()) * each, judge=len(prompts) * settings.audit)
 
     results = await together(*(_Sweep(context, model, prompt, entities).run() for prompt in prompts))
+    prefixes = ["", *(f"{prompt}/" for prompt in prompts[1:])]
     exported = {
-        f"{f'{prompt}/' if prompt != prompts[0] else ''}{site.direction}.{site.layer}": (site.layer, vector)
-        for prompt, (_, vectors) in zip(prompts, results, strict=True)
+        f"{prefix}{site.direction}.{site.layer}": (site.layer, vector)
+        for prefix, (_, vectors) in zip(prefixes, results, strict=True)
         for site, vector in vectors.items()
     }
     tables = stack("prompt", {prompt: tables for prompt, (tables, _) in zip(prompts, results, strict=True)})
@@ -102,9 +103,8 @@ class _Sweep:
         fitted = await together(*(self._fit(site, records, entities) for site in grids))
         fits = dict(zip(grids, fitted, strict=True))
 
-        planned = arms(
-            self.settings, {site: Grid((), (), ()) if fits[site]["reason"] else grids[site] for site in grids}
-        )
+        usable = {site: Grid((), (), ()) if fits[site]["reason"] else grid for site, grid in grids.items()}
+        planned = arms(self.settings, usable)
         fits |= {Site(*arm[:2]): self._random(Site(*arm[:2])) for arm in planned if arm.direction.startswith("random")}
         answers = await self._ask(planned, fits)
 
@@ -125,6 +125,7 @@ class _Sweep:
         return tables, {site: fit["vectors"][-1] for site, fit in fits.items() if not fit["reason"]}
 
     async def _fit(self, site: Site, records: Records, entities: pd.DataFrame) -> Fit:
+        """`side` is 1 for the entities that the direction points to, -1 for their contrast and 0 for the rest."""
         known = (entities["condition"] == "known").to_numpy()
         side = np.where(known, 1, -1)
         if site.direction in self.settings.directions:
@@ -139,9 +140,9 @@ class _Sweep:
                     f"sample, and a direction needs {FEWEST_REFUSED} of each kind"
                 )
                 return {"reason": reason, "side": side}
-        names, strata = entities["entity"].tolist(), entities["condition"].tolist()
-        options = {"strata": strata if site.direction == "familiarity" else None, "version": 1}
-        fit = await self.context.derive(fit_direction, records, site.layer, names, side, self.context.method, **options)
+        arguments = (records, site.layer, entities["entity"].tolist(), side, self.context.method)
+        strata = entities["condition"].tolist() if site.direction == "familiarity" else None
+        fit = await self.context.derive(fit_direction, *arguments, strata=strata, version=1)
         return {**fit, "side": side}
 
     def _random(self, site: Site) -> Fit:

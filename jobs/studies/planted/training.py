@@ -85,8 +85,7 @@ def _tokenizer() -> transformers.PreTrainedTokenizerFast:
 
 
 def _untrained_model(tokenizer: transformers.PreTrainedTokenizerFast) -> transformers.LlamaForCausalLM:
-    config = transformers.AutoConfig.for_model(
-        "llama",
+    config = transformers.LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=WIDTH,
         intermediate_size=MLP_WIDTH,
