@@ -56,15 +56,18 @@ class Store:
     def discard_damaged(self) -> bool:
         """Move the damaged shards to `damaged/`, so that their items are computed again. Tells whether there were any.
 
-        Damage seldom comes alone, so the other shards of their tables are read in full as well.
+        Damage seldom comes alone, so every shard of their tables is read in full. That also clears a sound shard
+        which another node could not see yet, as happens on NFS.
         """
         tables = {shard.removeprefix("store/").rpartition("/")[0] for shard in self.damaged}
-        for table in tables:
-            for shard in {location.shard for location in self.index(table).values()} - self.damaged:
-                try:
-                    read_shard(self.folder, shard)
-                except DamagedShardError:
-                    self._note_damage(shard)
+        neighbours = {location.shard for table in tables for location in self.index(table).values()}
+        for shard in neighbours | self.damaged:
+            try:
+                read_shard(self.folder, shard)
+            except DamagedShardError:
+                self._note_damage(shard)
+            else:
+                self.damaged.discard(shard)
         with self._lock:
             for shard in self.damaged:
                 with contextlib.suppress(FileNotFoundError):
@@ -93,7 +96,8 @@ class Store:
         return table["key"].to_pylist(), table["digest"].to_pylist()
 
     def _note_damage(self, name: str) -> None:
-        log.warning("%s is damaged; its items count as missing.", name)
+        if name not in self.damaged:
+            log.warning("%s is damaged; its items count as missing.", name)
         self.damaged.add(name)
 
 

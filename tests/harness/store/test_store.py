@@ -105,3 +105,11 @@ def test_a_flipped_bit_anywhere_never_gives_another_value(tmp_path, seed):
             pass
         caught += 1
     assert caught > 100
+
+
+def test_a_sound_shard_that_another_node_could_not_read_is_kept(tmp_path):
+    store = Store(Folder(tmp_path))
+    put(store, {"a": {"n": 1}})
+    store.damaged.add(store.index("things")["a"].shard)
+    assert store.discard_damaged()
+    assert store.records("things", ["a"]).column("n") == [1] and not (tmp_path / "damaged").exists()
