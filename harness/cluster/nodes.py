@@ -16,6 +16,7 @@ from familiar.harness.cluster.resources import Resources
 log = logging.getLogger(__name__)
 
 SURVEY_SECONDS = 0.5
+_PROBE_SECONDS = 900.0  # a new node may first have to build a job's environment
 
 
 @dataclass
@@ -79,9 +80,11 @@ class Survey:
         else:
             probe = ray.remote(_measure).options(num_cpus=0, scheduling_strategy=on_node(node_id))
             try:
-                memory, free = await probe.remote(self._resources.gpu_memory, not self._resources.joins)
-            except ray.exceptions.RayError as error:
-                log.warning("The node %s cannot run our code, and is left out: %s", address, error)
+                async with asyncio.timeout(_PROBE_SECONDS):  # no model is placed until every node has answered
+                    memory, free = await probe.remote(self._resources.gpu_memory, not self._resources.joins)
+            except (ray.exceptions.RayError, TimeoutError) as error:
+                cause = str(error) or f"it gave no answer in {_PROBE_SECONDS:.0f} s"
+                log.warning("The node %s cannot run our code, and is left out: %s", address, cause)
                 memory, free, gpus, totals = 0.0, None, 0, {}
         cpus = int(min(totals.get("CPU", 0), self._resources.cpus or float("inf")))
         self.nodes[node_id] = Node(node_id, cpus, gpus, memory, free, unclaimed_gpus=gpus, address=address)

@@ -159,8 +159,8 @@ class ModelPool:
             fault = await replica.compute(chunk)
             if finished := size - len(chunk.items):
                 backlog.note_progress(stage, finished / (time.monotonic() - began))
-            if fault and chunk.items:
-                await self._recover(replica, backlog, chunk, fault)
+            if chunk.items:
+                await self._recover(replica, backlog, chunk, fault or Fault("the worker returned no result"))
 
     async def _load(self, replica: Replica, backlog: Backlog) -> bool:
         model = replica.model

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from familiar.harness.checkpoints import require_unchanged
+from familiar.harness.cluster.gpus import visible_gpus
 from familiar.harness.errors import NonFiniteError, UserError
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Record, Row
@@ -54,6 +55,10 @@ def load_on_worker(pin: ModelPin, threads: int, gpu_memory: float) -> Any:
 
     from familiar.harness.engine import load_engine
 
+    if not torch.cuda.device_count() and visible_gpus():
+        raise UserError(
+            f"it was given a GPU, and torch {torch.__version__} cannot use one. Install a CUDA build, or pass --gpus 0."
+        )
     torch.set_num_threads(threads)
     for device in range(torch.cuda.device_count() if gpu_memory < 1 else 0):
         torch.cuda.set_per_process_memory_fraction(gpu_memory, device)

@@ -43,7 +43,8 @@ class FakeEngine:
             time.sleep(self.batch_seconds)
             where = {"pid": os.getpid(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES", ""), "model": self.model}
             for index, row in batch:
-                yield index, {"length": len(row.prompt.text), **where, "began": began, "ended": time.time()}
+                if row.prompt.text != "skip":
+                    yield index, {"length": len(row.prompt.text), **where, "began": began, "ended": time.time()}
 
     def _misbehave(self, order):
         if order.endswith(" once"):

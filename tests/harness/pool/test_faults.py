@@ -92,3 +92,8 @@ def test_an_interruption_stores_finished_work_and_releases_the_worker(tmp_path):
     planner = run_pool(tmp_path, items, FakeEngine(str(tmp_path)), alongside=interrupt_at_the_hang)
     assert len(Store(Folder(tmp_path)).index(items[0].table)) == 32
     assert_released(planner, items)
+
+
+def test_an_item_that_comes_back_with_no_result_and_no_error_fails(tmp_path):
+    items = fake_items(fake_pin(), ["skip", *TEXTS])
+    assert states(run_pool(tmp_path, items, FakeEngine()), items) == ["failed"] + ["computed"] * len(TEXTS)

@@ -8,7 +8,10 @@ import sys
 import pandas as pd
 import pytest
 
-from support.engines import fake_nvidia_smi
+from familiar.harness.cluster.gpus import Gpu
+from familiar.harness.errors import UserError
+from familiar.harness.pool.worker import load_on_worker
+from support.engines import fake_nvidia_smi, fake_pin
 
 SCRIPT = """
 import json, sys, time, ray
@@ -56,3 +59,11 @@ def test_a_wide_model_gets_two_gpus_which_then_take_replicas_of_the_other(found)
 
 def test_every_gpu_is_released(found):
     assert found["free"] == 3
+
+
+def test_a_worker_whose_torch_cannot_use_its_gpu_does_not_fall_back_to_the_cpu(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr("familiar.harness.pool.worker.visible_gpus", lambda: [Gpu("0")])
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
+    with pytest.raises(UserError, match="CUDA build"):
+        load_on_worker(fake_pin(), 1, 1.0)
