@@ -36,6 +36,7 @@ class Prompt:
     def about(cls, entity: str, template: str, **options: Any) -> "Prompt":
         """Put `entity` in place of every `{entity}`. All other braces, in the name too, are ordinary text."""
         start = template.index("{entity}")
+        options |= {key: options[key].replace("{entity}", entity) for key in ("system", "prefill") if options.get(key)}
         return cls(template.replace("{entity}", entity), (start, start + len(entity)), **options)
 
     @property

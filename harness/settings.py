@@ -62,7 +62,11 @@ def shorthand(field: str) -> Any:
     return model_validator(mode="before")(classmethod(expand))
 
 
-FilePath = Annotated[str, BeforeValidator(os.fspath), AfterValidator(beside_file)]
+def _path_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+FilePath = Annotated[str, BeforeValidator(_path_text), AfterValidator(beside_file)]
 
 Several = Annotated[tuple[T, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])]
 """A list, or a single value in its place."""

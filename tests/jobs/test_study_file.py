@@ -35,6 +35,19 @@ def test_paths_are_beside_the_file_and_text_stays_text(tmp_path):
     assert study.prompts["pl"].about("{x}", "cities").text == "Czym jest {x}?"
 
 
+def test_the_name_fills_the_system_message_and_the_prefill_too(tmp_path):
+    study = load(
+        tmp_path, STUDY.replace("    cities:", '    prefill: "{entity} to"\n    system: O {entity}\n    cities:')
+    )
+    prompt = study.prompts["pl"].about("Łódź", "cities")
+    assert (prompt.name, prompt.prefill, prompt.system) == ("Łódź", "Łódź to", "O Łódź")
+
+
+def test_a_list_in_place_of_a_path_gets_a_message(tmp_path):
+    with pytest.raises(UserError, match=r"entities\[0\]\.path"):
+        load(tmp_path, STUDY.replace("miasta.csv", "{path: [a.csv, b.csv]}"))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_a_windows_editor_is_the_same_study(tmp_path, encoding):
     assert load(tmp_path, STUDY.replace("\n", "\r\n"), encoding) == load(tmp_path, STUDY)
