@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,9 @@ from familiar.harness.store import Folder
 from familiar.jobs.layout import FORMAT, MANIFEST, read_manifest
 from familiar.jobs.study import Study
 from familiar.judges import Judge, why_no_labels
+from familiar.judges.batches import intents_folder
+
+log = logging.getLogger(__name__)
 
 _PINS = TypeAdapter(dict[str, ModelPin])
 _PINBOARD = TypeAdapter(Pinboard)
@@ -52,6 +56,16 @@ class Manifest:
         """Add a judge, or replace the one of the same name."""
         added = {other.name: other for other in (*self.added_judges, judge)}
         return dataclasses.replace(self, added_judges=tuple(added.values()))
+
+    def without_idle_judges(self, folder: Folder, keep: Judge | None = None) -> "Manifest":
+        """Leave out added judges that have no verdict and no batch, or one mistyped id would fail every later run."""
+        kept = []
+        for judge in self.added_judges:
+            if judge == keep or folder.sizes(f"store/{judge.table}") or folder.sizes(intents_folder(judge)):
+                kept.append(judge)
+            else:
+                log.warning("%s, as `familiar judge` set it up, gave no verdict, and is left out.", judge.name)
+        return dataclasses.replace(self, added_judges=tuple(kept))
 
     def labelled_by(self, name: str) -> "Manifest":
         found = [judge for judge in self.judges if judge.name == name] or [j for j in self.judges if j.id == name]

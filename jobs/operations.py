@@ -69,7 +69,7 @@ def _require_keys(folder: Folder, manifest: Manifest) -> None:
 def report(out: Location, *, judge: str | None = None, resources: Resources | None = None) -> Outcome:
     """Write the tables and the report from the store alone, with the labels of `judge` if one is named."""
     folder = Folder(out)
-    manifest = Manifest.load(folder)
+    manifest = Manifest.load(folder).without_idle_judges(folder)
     return execute(folder, manifest.labelled_by(judge) if judge else manifest, costs_nothing, resources)
 
 

@@ -28,7 +28,7 @@ def judge(out: Location, judge: str, *, resources: Resources | None = None, **se
     manifest = Manifest.load(folder)
     chosen = _choose(manifest, Store(folder), judge, settings)
     _check(manifest, chosen)
-    manifest = manifest.with_judge(chosen)
+    manifest = manifest.with_judge(chosen).without_idle_judges(folder, keep=chosen)
     manifest.save(folder)
 
     def allowed(item: Item) -> bool:

@@ -1,7 +1,7 @@
 """From a study file to a manifest. Every mistake that can be found without weights is found here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from familiar.jobs.manifest import Manifest
 from familiar.jobs.planner import Planner
 from familiar.jobs.studies import built_in
 from familiar.jobs.study import Study
+from familiar.judges import Judge
+from familiar.judges.batches import intents_folder
 
 StudyLike = Study | Location | Mapping[str, Any]
 
@@ -79,14 +81,20 @@ def resolve(
         if read := experiment(name).inputs:
             inputs.update(read(study))
     models, unreachable = pins()
-    listed = {key for judge in study.judges for key in (judge.name, judge.content_key)}
-    earlier = previous.added_judges if previous else ()
-    added = tuple(judge for judge in earlier if not {judge.name, judge.content_key} & listed)
+    added = _added_judges(study, folder, previous.without_idle_judges(folder).added_judges) if previous else ()
     manifest = Manifest(study, models, entities, inputs, unreachable, pinboard, added)
     for name in study.experiments:
         if check := experiment(name).check:
             check(Context(manifest, Planner(Store(folder)), name))
     return manifest
+
+
+def _added_judges(study: Study, folder: Folder, earlier: Sequence[Judge]) -> tuple[Judge, ...]:
+    """The study's own settings win, but a batch that `familiar judge` bought is collected, not bought again."""
+    listed = {key for judge in study.judges for key in (judge.name, judge.content_key)}
+    waiting = {judge.content_key for judge in earlier if judge.batch and folder.sizes(intents_folder(judge))}
+    collecting = [judge.model_copy(update={"batch": True}) for judge in study.judges if judge.content_key in waiting]
+    return (*(judge for judge in earlier if not {judge.name, judge.content_key} & listed), *collecting)
 
 
 def _pin_models(
