@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,8 +39,9 @@ def task_item(
 def _package_digest() -> str:
     root = Path(__file__).parents[1]
     files = [file for package in ("harness", "judges", "analysis", "jobs") for file in (root / package).rglob("*")]
-    kinds = {".py", ".html", ".css", ".mplstyle"}
-    return digest([_file_digest(str(file)) for file in sorted(files) if file.suffix in kinds])
+    kinds = {".py", ".html", ".css", ".mplstyle", ".yaml"}
+    libraries = [metadata.version(name) for name in ("numpy", "pandas", "scikit-learn", "scipy")]
+    return digest([_file_digest(str(file)) for file in sorted(files) if file.suffix in kinds], libraries)
 
 
 @cache

@@ -9,6 +9,7 @@ from typing import Any
 
 from familiar.analysis.report import render_page
 from familiar.harness.entities.writing import csv_bytes
+from familiar.harness.items import MODEL_STAGES
 from familiar.harness.store import Folder
 from familiar.jobs.experiments.base import Tables
 from familiar.jobs.layout import FORMAT, REPORT, RUN
@@ -46,9 +47,8 @@ def write_results(folder: Folder, sweep: Sweep, stages: dict[str, dict[str, floa
         files[f"results/{name}.parquet"] = table.to_parquet(index=False)
         files[f"results/{name}.csv"] = csv_bytes(table)
     sections = [part.section for part in sweep.parts.values() if part.section]
-    files[REPORT] = render_page(
-        manifest.study.title or "Entity familiarity", sections, _facts(manifest), problems
-    ).encode()
+    facts = _facts(manifest, _engines(folder, stages))
+    files[REPORT] = render_page(manifest.study.title or "Entity familiarity", sections, facts, problems).encode()
 
     # A file from before must not pass for a current result, and it may be the only copy.
     earlier = _recorded_files(folder)
@@ -93,6 +93,7 @@ def write_run(
         "label_judge": manifest.label_judge.name,
         "models": models,
         "versions": _versions(),
+        "models_ran_on": _engines(folder, stages),
         "study": manifest.study.model_dump(mode="json"),
         "files": _recorded_files(folder) if files is None else files,
     }
@@ -119,12 +120,23 @@ def describe_problems(sweep: Sweep) -> list[str]:
     return [problem if problem.endswith((".", "?")) else f"{problem}." for problem in problems]
 
 
+def _recorded(folder: Folder, key: str) -> list[str]:
+    return list(folder.read_json(RUN).get(key, [])) if folder.exists(RUN) else []
+
+
 def _recorded_files(folder: Folder) -> list[str]:
-    files = folder.read_json(RUN).get("files", []) if folder.exists(RUN) else []
+    files = _recorded(folder, "files")
     return [name for name in files if name.startswith(("results/", "figures/")) and ".." not in name.split("/")]
 
 
-def _facts(manifest: Manifest) -> dict[str, str]:
+def _engines(folder: Folder, stages: dict[str, dict[str, float]]) -> list[str]:
+    """The libraries of every invocation that ran a model. A laptop that only writes the report adds none."""
+    ran = any(stages[stage]["computed"] for stage in MODEL_STAGES if stage in stages)
+    ours = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "transformers"))
+    return list(dict.fromkeys(_recorded(folder, "models_ran_on") + [ours] * ran))
+
+
+def _facts(manifest: Manifest, engines: list[str]) -> dict[str, str]:
     study = manifest.study
     facts = {"Protocol": f"{study.protocol}, seed {study.seed}"}
     for name, pin in manifest.models.items():
@@ -134,6 +146,8 @@ def _facts(manifest: Manifest) -> dict[str, str]:
         facts[f"Prompt {name}"] = " · ".join(dict.fromkeys(prompt.templates.values()))
     if {"behaviour", "gating"} & set(study.experiments):
         facts["Labels from"] = manifest.label_judge.name
+    if engines:
+        facts["Models ran on"] = "; ".join(engines)
     return facts | {"Software": ", ".join(f"{name} {version}" for name, version in _versions().items())}
 
 
