@@ -12,7 +12,7 @@ from typing import Any
 from familiar.harness.cluster import Resources
 from familiar.harness.errors import Incomplete
 from familiar.harness.items import MODEL_STAGES, Item
-from familiar.harness.store import Folder, Store
+from familiar.harness.store import DamagedShardError, Folder, Store
 from familiar.jobs.interruption import run_interruptibly
 from familiar.jobs.inventory import write_wanted
 from familiar.jobs.manifest import Manifest
@@ -64,7 +64,11 @@ async def _execute(
             for _ in range(1 + _REPAIRS):
                 planners.append(Planner(store, allowed))
                 sweep = Sweep(manifest, planners[-1])
-                await _serve(sweep, Pools(sweep.planner, resources, session))
+                try:
+                    await _serve(sweep, Pools(sweep.planner, resources, session))
+                except DamagedShardError as error:  # found by a pool, as when a judge adds up what it has spent
+                    store.damaged.add(str(error))
+                    sweep.unfinished["The run", ""] = f"{error} is damaged"
                 if not (store.discard_damaged() and sweep.unfinished):
                     break
         return write_results(folder, sweep, _stages(planners))

@@ -1,5 +1,7 @@
 """A run folder, on a local disk or behind any `pyarrow.fs` URI."""
 
+import contextlib
+import errno
 import json
 import os
 import posixpath
@@ -56,12 +58,17 @@ class Folder:
                 stream.write(data)
             return
         partial = Path(target).with_name(f".{uuid.uuid4().hex}.partial")
-        partial.parent.mkdir(parents=True, exist_ok=True)
         try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
             partial.write_bytes(data)
             partial.replace(target)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise UserError(f"Cannot write to {self}: {error.strerror}.") from error
+            raise
         finally:
-            partial.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                partial.unlink()
 
     def read_json(self, name: str) -> Any:
         try:

@@ -6,6 +6,7 @@ import json
 import random
 import shutil
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,10 @@ import transformers
 from familiar import jobs
 from familiar.harness.errors import Incomplete, UserError
 from familiar.harness.store import Folder
+from familiar.jobs.manifest import Manifest
+from familiar.jobs.resolve import resolve
+from familiar.judges import Judge
+from familiar.judges.batches import intents_folder
 from support.docs import blocks
 from support.models import save_tiny_model
 from support.studies import assert_same_results, run_study, write_study, write_towns
@@ -119,6 +124,40 @@ def test_a_report_needs_only_the_folder_and_refuses_incomplete_data(clean_run, r
     assert outcome.problems[0].startswith("gradation has no result for tiny")
     assert "gradation" not in outcome.tables and "answers" in outcome.tables
     assert not (run_copy / "results/gradation.csv").exists() and (run_copy / "outdated/results/gradation.csv").exists()
+
+
+def test_a_report_elsewhere_still_names_the_libraries_that_ran_the_models(run_copy, monkeypatch):
+    monkeypatch.setattr("familiar.jobs.results.metadata", SimpleNamespace(version=lambda name: "0.1"))
+    jobs.report(run_copy)
+    (engine,) = json.loads((run_copy / "run.json").read_text())["models_ran_on"]
+    assert f"transformers {transformers.__version__}" in engine
+    assert engine in (run_copy / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_judge_that_never_gave_a_verdict_does_not_haunt_later_runs(clean_run, run_copy):
+    folder = Folder(run_copy)
+    Manifest.load(folder).with_judge(Judge(id="openai/mistyped", api_key_env="NO_SUCH_KEY")).save(folder)
+    outcome = jobs.run(clean_run.study, run_copy)
+    assert outcome.complete and set(outcome.tables["verdicts"]["judge"]) == {"gold"}
+
+
+@pytest.mark.parametrize("pending", [True, False])
+def test_a_run_collects_the_batch_that_the_judge_command_bought(clean_run, run_copy, pending):
+    folder, judge = Folder(run_copy), Judge(id="openai/grader", batch=True)
+    if pending:
+        folder.write_json(f"{intents_folder(judge)}/tag.json", {})
+    study = jobs.load_study(clean_run.keys | {"judges": "openai/grader"})
+    manifest = resolve(study, folder, Manifest.load(folder).with_judge(judge), jobs.Resources())
+    assert [judge.batch for judge in manifest.judges] == [pending]
+
+
+def test_a_read_only_folder_gets_one_message(run_copy, monkeypatch):
+    def refuse(path, data):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr("pathlib.Path.write_bytes", refuse)
+    with pytest.raises(UserError, match=r"Cannot write to .*Read-only"):
+        jobs.report(run_copy)
 
 
 def test_a_resume_redoes_exactly_what_was_truncated_or_deleted(clean_run, run_copy):
