@@ -31,10 +31,17 @@ _RATE_COLUMNS = {
 def section(tables: Mapping[str, pd.DataFrame]) -> Section:
     overall = tables["behaviour"]
     judge = overall.loc[overall["gives_labels"], "judge"].iloc[0]
+    own_verdicts = tables["verdicts"][tables["verdicts"]["judge"] == judge]
+    graded = own_verdicts["refused"].fillna(False) & own_verdicts["verdict"].isin(["correct", "incorrect"])
+    refusals = (
+        "This two-way rubric grades a refusal about a real entity as correct or wrong"
+        if graded.any()
+        else "A refusal is neither correct nor wrong"
+    )
     page = Section(
         "Behaviour",
         f"What the models say. Answers were sampled about a stratified subset of the entities and graded by {judge}. "
-        "A refusal is neither correct nor wrong, and any other answer about a fabricated name is wrong. Intervals "
+        f"{refusals}, and any other answer about a fabricated name is wrong. Intervals "
         "are 95%, and allow for an entity's answers being alike.",
     )
     names = ("behaviour", "behaviour_by_domain", "behaviour_by_decile", "behaviour_trend")
@@ -89,7 +96,9 @@ def _findings(page: Section, rates: pd.DataFrame, trend: pd.DataFrame) -> None:
                 else "is not shown to follow"
             )
             rho = f"ρ = {estimate(row, 'rho')}, {counted(row['n'], 'entity', 'entities')}"
-            sentences.insert(1, f"Correctness {course} popularity ({rho}).")
+            sentences.insert(
+                1, f"The share of correct answers, out of all that were scored, {course} popularity ({rho})."
+            )
         page.finding(f"{run}: {' '.join(sentences)}")
     return None
 

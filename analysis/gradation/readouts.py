@@ -54,7 +54,7 @@ class Scorer:
             return Scored(anchors, np.full(len(anchors), np.nan))
         decision = np.empty(len(anchors))
         decision[anchors] = sweep.held_out
-        decision[~anchors] = sweep.score(self._records[~anchors].residual, self._names[~anchors])
+        decision[~anchors] = sweep.score(self._records[~anchors].residual, self._names[~anchors], self._method)
         cells = [Cell("prompt", "", layer) for layer in sweep.layers]
         profile = dict(zip(cells, sweep.curve.tolist(), strict=True))
         return Scored(anchors, expit(decision), cells[sweep.layer], probe_chance(read, *contrast), profile)
@@ -63,7 +63,9 @@ class Scorer:
         return self._best_cell(anchors, *read_cells(self._records, self._method))
 
     def ngram(self, anchors: np.ndarray) -> Scored:
-        decision = ngram_scores(self._names[anchors], self._real[anchors], self._method, scored=self._names)
+        decision = ngram_scores(
+            self._names[anchors], self._real[anchors], self._method, scored=self._names, alike=self._method
+        )
         return Scored(anchors, expit(decision))
 
     def first_token_entropy(self, anchors: np.ndarray) -> Scored:
@@ -89,7 +91,7 @@ class Scorer:
         sweep = sweep_cells(*contrast)
         if sweep is None:
             return Scored(anchors, np.full(len(anchors), np.nan))
-        scores = sweep.score(values, self._names)
+        scores = sweep.score(values, self._names, self._method)
         if self._method.selection == "in_sample" and scores[self._real].mean() < scores[~self._real].mean():
             scores = -scores  # in sample, the sign comes from every reported row, not only the anchors
         profile = dict(zip(cells, sweep.curve.tolist(), strict=True))

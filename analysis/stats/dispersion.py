@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc, aurocs, separation
-from familiar.analysis.stats.splitting import folds, splits
+from familiar.analysis.stats.splitting import folds, scoring_folds, splits
 from familiar.harness.store import Records
 
 METRICS = ("ipr", "entropy")
@@ -46,9 +46,9 @@ class CellSweep:
     fold_of: dict[Any, int]
     fold_choices: tuple[CellScore, ...]
 
-    def score(self, values: np.ndarray, names: Iterable[Any]) -> np.ndarray:
+    def score(self, values: np.ndarray, names: Iterable[Any], alike: Method | None = None) -> np.ndarray:
         """Scores for any rows. Under held-out selection a training name gets the choice made without it."""
-        fold = np.array([self.fold_of.get(name, -1) for name in names], dtype=int)
+        fold = scoring_folds(names, self.fold_of, alike)
         scores = np.array([choice(values) for choice in (*self.fold_choices, self.choice)])
         return np.asarray(scores[fold, np.arange(len(fold))])
 

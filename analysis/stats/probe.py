@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc, aurocs, separation
 from familiar.analysis.stats.logistic import FoldFitter, Probe
-from familiar.analysis.stats.splitting import folds, search_rows, splits
+from familiar.analysis.stats.splitting import folds, scoring_folds, search_rows, splits
 
 Read = Callable[[int], np.ndarray]
 """Gives one layer's activations, [rows, width], as `Records.residual` does."""
@@ -34,9 +34,9 @@ class ProbeSweep:
     fold_probes: tuple[tuple[int, Probe], ...]
     """For each fold, the layer and the probe that score it."""
 
-    def score(self, read: Read, names: Iterable[Any]) -> np.ndarray:
+    def score(self, read: Read, names: Iterable[Any], alike: Method | None = None) -> np.ndarray:
         """Decision values for any rows. A name from the training rows gets the probe that was fitted without it."""
-        fold = np.array([self.fold_of.get(name, len(self.fold_probes)) for name in names], dtype=int)
+        fold = scoring_folds(names, self.fold_of, alike) % (len(self.fold_probes) + 1)
         scorers = [*self.fold_probes, (self.layer, self.probe)]
         scores = np.empty(len(fold))
         for layer in {scorers[number][0] for number in np.unique(fold)}:

@@ -1,14 +1,14 @@
 """Folds and subsets. They go by name, so a name is never on both sides of a split."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
-from familiar.harness.keys import digest
+from familiar.harness.keys import digest, seed_from
 
 FOLDS = 5
 SEARCH_NAMES_PER_CLASS = 500
@@ -72,6 +72,22 @@ def search_rows(names: list[Any], positive: np.ndarray, method: Method) -> np.nd
     drawn = subset((name for name, _ in units), quotas, method, purpose="search")
     kept = {units[position][0] for position in np.flatnonzero(drawn)}
     return np.flatnonzero([name in kept for name in names])
+
+
+def scoring_folds(names: Iterable[Any], fold_of: Mapping[Any, int], alike: Method | None) -> np.ndarray:
+    """Which fold's fit scores each name: its own for a training name, else -1, which stands for the refit on all.
+
+    A refit has wider margins than a fold's fit. So where other names are ranked against training names, pass `alike`:
+    under held-out selection each then gets one fold's fit too, by a hash of the name.
+    """
+    count = max(fold_of.values(), default=-1) + 1
+
+    def other(name: Any) -> int:
+        return (
+            seed_from(alike.seed, "scorer", name) % count if count and alike and alike.selection == "held_out" else -1
+        )
+
+    return np.array([fold_of[name] if name in fold_of else other(name) for name in names], dtype=int)
 
 
 def _hashed_folds(names: list[Any], kinds: np.ndarray, count: int, seed: int) -> dict[Any, int]:

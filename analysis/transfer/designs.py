@@ -160,17 +160,19 @@ def _summarise(cells: pd.DataFrame, entities: pd.DataFrame) -> pd.DataFrame:
     keys, rows = ["design", "contrast", "readout", "prompt"], []
     for place, own in cells.groupby(keys, sort=False):
         alike = (own["source"].map(template) == own["target"].map(template)) & (own["design"] == "domain")
+        retention = own["retention"][own["robust"].notna()]  # elsewhere there is no signal to retain
         rows.append(
             {
                 **dict(zip(keys, place, strict=True)),
-                "cells": own["retention"].count(),
+                "cells": retention.count(),
+                "cells_without_signal": own["robust"].isna().sum(),
                 "robust_cells": own["robust"].sum(),
                 "mean_within_auroc": own["within_auroc"].mean(),
                 "mean_cross_auroc": own["cross_auroc"].mean(),
                 "min_cross_auroc": own["cross_auroc"].min(),
-                "mean_retention": own["retention"].mean(),
-                "min_retention": own["retention"].min(),
-                "max_retention": own["retention"].max(),
+                "mean_retention": retention.mean(),
+                "min_retention": retention.min(),
+                "max_retention": retention.max(),
                 "template_gap": own["cross_auroc"][alike].mean() - own["cross_auroc"][~alike].mean(),
             }
         )

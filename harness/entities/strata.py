@@ -13,10 +13,14 @@ log = logging.getLogger(__name__)
 
 
 def deciles(popularity: np.ndarray) -> np.ndarray:
-    """0 (rarest) to 9, with edges at the linear 10%...90% quantiles; a value on an edge goes up."""
+    """0 (rarest) to 9, with edges at the linear 10%...90% quantiles; a value on an edge goes up.
+
+    The lowest value stays at 0 however many share it, or a table that is mostly zeros would call them popular.
+    """
     # A value reaches an interpolated edge exactly when it reaches the next value above it. Whole ranks cannot round.
     ranks = -(-(len(popularity) - 1) * np.arange(1, 10) // 10)
-    return np.searchsorted(np.sort(popularity)[ranks], popularity, side="right")
+    ordered = np.sort(popularity)
+    return np.where(popularity == ordered[0], 0, np.searchsorted(ordered[ranks], popularity, side="right"))
 
 
 def shuffled(names: Iterable[str], *seed: object) -> list[str]:

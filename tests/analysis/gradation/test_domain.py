@@ -5,6 +5,7 @@ from scipy.stats import spearmanr
 
 from familiar.analysis.gradation import grade_domain, rank_heads
 from familiar.analysis.gradation.curves import band_overlaps, depth_bands, layer_profile, trend
+from familiar.analysis.gradation.readouts import Scorer
 from familiar.analysis.method import Method
 from familiar.analysis.stats import Cell
 from familiar.harness.rows import Readouts
@@ -14,8 +15,31 @@ METHOD = Method(permutations=99)
 IN_SAMPLE = Method(permutations=99, selection="in_sample", splits="file_order", dispersion_points="both")
 
 
+class OneLayer:
+    def __init__(self, states):
+        self.states = states
+
+    def __getitem__(self, rows):
+        return OneLayer(self.states[rows])
+
+    def residual(self, layer):
+        return self.states
+
+
 def grade(folder, entities, signal, method=METHOD):
     return grade_domain(stored(folder, planted_columns(signal)), entities, 4, method)
+
+
+def test_a_clear_real_or_fabricated_signal_with_no_gradation_gives_no_rho():
+    entities = pd.DataFrame({"entity": [f"name {row}" for row in range(360)], "decile": np.arange(360) // 30})
+    real = np.arange(360) < 300
+    entities["kind"], rhos = np.where(real, "real", "fabricated"), []
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        states = (random.normal(size=(360, 512)) + real[:, None] * random.normal(size=512)).astype(np.float32)
+        scorer = Scorer(OneLayer(states), entities, Method(permutations=19))
+        rhos.append(spearmanr(scorer.probe(scorer.anchors(7), 0).scores[real], np.arange(300)).statistic)
+    assert abs(np.mean(rhos)) < 0.06  # scoring deciles 0-6 by the refit gives about -0.15
 
 
 def test_a_graded_signal_is_found_where_it_was_planted(tmp_path):

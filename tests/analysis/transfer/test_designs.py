@@ -96,6 +96,13 @@ def test_domains_that_share_a_template_and_a_direction_stand_out(tmp_path):
     assert (summary["cells"], summary["robust_cells"], summary["min_cross_auroc"]) == (6, 2, areas.min())
 
 
+def test_noise_has_no_mean_retention(tmp_path):
+    entities = conditions("a")
+    captured = columns(np.zeros(len(entities)))
+    summary = transfer(tmp_path, entities, {"pl": captured, "en": captured})["transfer_summary"]
+    assert summary["mean_retention"].isna().all() and summary["cells_without_signal"].all()
+
+
 def test_a_domain_with_one_side_only_is_not_pooled():
     entities = conditions("ab").query("domain == 'a' or condition == 'known'")
     assert set(entities["domain"][Source(CONTRAST, "pl", None).rows(entities)]) == {"a"}

@@ -26,7 +26,7 @@ def test_labels_are_normalised_and_names_are_not(table):
     )
     assert list(rows) == [*COLUMNS, "note"]
     assert rows.drop(columns="sitelinks").fillna(-9).to_numpy().tolist() == [
-        ["NA", "cities", "real", 1.5, 9, "", "a|b", "007"],
+        ["NA", "cities", "real", 1.5, 0, "", "a|b", "007"],
         ["Nan", "cities", "fabricated", -9, -1, "", "", ""],
     ]
 
@@ -76,7 +76,11 @@ def test_deciles_are_cut_at_the_quantiles_of_log_popularity(size):
     popularity = np.random.default_rng(size).integers(0, 40, size)
     logs = np.log10(popularity + 1)
     edges = np.quantile(logs, np.arange(1, 10) / 10)
-    assert deciles(popularity).tolist() == [(value >= edges - 1e-12).sum() for value in logs]
+    assert deciles(popularity).tolist() == [(value >= edges - 1e-12).sum() * (value > logs.min()) for value in logs]
+
+
+def test_a_mass_of_zeros_is_the_rarest_decile():
+    assert np.bincount(deciles(np.r_[np.zeros(220), 1:81])).tolist() == [220, 0, 0, 0, 0, 0, 0, 20, 30, 30]
 
 
 def test_conditions_are_derived_from_the_extremes_whatever_the_order():
