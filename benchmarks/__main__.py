@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
     add("--dtype", choices=("float32", "bfloat16"), help="by default bfloat16 on a GPU and float32 on a CPU")
     add("--only", nargs="+", choices=PARTS, default=PARTS)
     add("--scale", type=float, default=1.0, help="shrink every workload and batch, to try the benchmark out")
-    add("--sweep-entities", type=int, help="how many of the sweep's 126 the engine runs; by default 12 on a CPU")
+    add("--sweep-entities", type=int, help="how many of the sweep's 126 the engine runs; by default 20 on a CPU")
     add("--peer-seconds", type=float, default=4.0, help="a peer runs batches for at least this long; inf for all")
     add("--out", type=Path, default=Path("runs/benchmark.json"))
     return parser.parse_args()
@@ -50,7 +50,7 @@ def main() -> int:
         elif part == "drift":
             results[part] = effects.drift(subject, workloads)
         else:
-            share = (options.sweep_entities or (126 if subject.on_gpu else 12)) / 126 if part == "sweep" else 1
+            share = (options.sweep_entities or (126 if subject.on_gpu else 20)) / 126 if part == "sweep" else 1
             cells = race.run(part, getattr(workloads, part)(), share)
             results["cells"] += map(dataclasses.asdict, cells)
         options.out.write_text(json.dumps(results, indent=1))

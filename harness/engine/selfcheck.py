@@ -78,7 +78,7 @@ def _sequences(path: Path, renderer: Renderer, nudge: float = 0) -> list[Sequenc
 
 
 def _observe(path: Path, sequences: list[Sequence], cache: Cache | None) -> list[Tensor]:
-    """At each sequence's last token: every layer, then the logits."""
+    """At each sequence's last token: every layer, then the logits. Across GPUs, the paths leave those on different ones."""
     reader = _States(sequences)
     places, logits = zip(*path.forward(sequences, reader, cache), strict=True)
-    return [*reader.layers, torch.cat(logits)[np.argsort(np.concatenate(places))]]
+    return [each.cpu() for each in (*reader.layers, torch.cat(logits)[np.argsort(np.concatenate(places))])]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _TINY = torch.finfo(torch.float32).tiny
+_MATRICES_AT_ONCE = 4096  # a GPU solver's workspace grows with the batch
 
 
 def entropy(shares: Tensor) -> Tensor:
@@ -36,8 +37,9 @@ def magnitude(activations: Tensor) -> Tensor:
 def eigenvalues(gram: Tensor) -> Tensor:
     """Of Gram matrices, ascending. One that is not finite gives NaN, where the solver would raise."""
     finite = gram.isfinite().all(dim=-1).all(dim=-1, keepdim=True)
-    values = torch.linalg.eigvalsh(torch.where(finite[..., None], gram, 0.0)).clamp_min(0)
-    return torch.where(finite, values, math.nan)
+    pieces = torch.where(finite[..., None], gram, 0.0).flatten(0, -3).split(_MATRICES_AT_ONCE)
+    values = torch.cat([torch.linalg.eigvalsh(piece) for piece in pieces]).view(gram.shape[:-1])
+    return torch.where(finite, values.clamp_min(0), math.nan)
 
 
 def effective_rank(states: Tensor) -> Tensor:
