@@ -25,7 +25,8 @@ def seed_from(*values: Any) -> int:
 
 
 def _encode(value: Any) -> bytes:
-    return _encoder(type(value))(value)
+    kind: type = type(value)
+    return _encoder(kind)(value)
 
 
 @cache

@@ -59,7 +59,8 @@ def shorthand(field: str) -> Any:
     def expand(cls: type, data: Any) -> Any:
         return {field: data} if isinstance(data, str | os.PathLike) else data
 
-    return model_validator(mode="before")(classmethod(expand))
+    method: Any = classmethod(expand)
+    return model_validator(mode="before")(method)
 
 
 def _path_text(value: Any) -> Any:

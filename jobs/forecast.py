@@ -91,7 +91,7 @@ def plan(study: StudyLike, out: Location, *, resources: Resources | None = None)
     warnings += _out_of_reach(manifest)
     calling = {cost.judge for cost in costs}
     warnings += [why for judge in manifest.judges if judge.name in calling and (why := missing_key(judge))]
-    unfinished = list(dict.fromkeys(name for name, _ in sweep.unfinished if name in settings.experiments))
+    unfinished: list[str] = list(dict.fromkeys(name for name, _ in sweep.unfinished if name in settings.experiments))
     return Plan(work, costs, describe_changes(previous, manifest) if previous else [], unfinished, warnings)
 
 

@@ -126,7 +126,8 @@ def _agents_die_with_us() -> Iterator[None]:
     import psutil
     from ray._private import worker
 
-    (raylet,) = worker._global_node.all_processes["raylet"]
+    node: Any = worker._global_node
+    (raylet,) = node.all_processes["raylet"]
     children = psutil.Process(raylet.process.pid).children()
     pids = [str(child.pid) for child in children if "agent" in " ".join(child.cmdline()).lower()]
     # The read fails only when the pipe closes without a line, which is when we are killed.
