@@ -7,24 +7,29 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import auroc, folds, splits
+from familiar.analysis.stats import auroc, folds
 from familiar.harness.store import Records
 
 MIND_PENALTIES = (0.1, 1.0, 10.0)
 MIND_INNER_FOLDS = 3
 
 
-def d2hscore(traces: Records, rows: pd.DataFrame, method: Method) -> dict[str, Any]:
-    """Minus the mean of breadth and drift (Ding et al. 2025), each scaled to the range of the other folds' rows.
+def d2hscore(traces: Records, names: pd.Series, method: Method) -> dict[str, Any]:
+    """Minus the mean of breadth and drift (Ding et al. 2025), each scaled to the range of all other names.
 
     In-sample selection takes the range of all rows.
     """
     values = traces.frame("breadth", "drift").to_numpy(float)
-    fold = folds(rows["entity"], rows["fabricated"], method) if method.selection == "held_out" else None
-    risk = np.empty(len(values))
-    for scaling, scored in [(slice(None), slice(None))] if fold is None else splits(fold):
-        spread = np.ptp(values[scaling], axis=0)
-        risk[scored] = -((values[scored] - values[scaling].min(axis=0)) / np.where(spread, spread, np.inf)).mean(axis=1)
+
+    def scaled(by: np.ndarray) -> np.ndarray:
+        spread = np.ptp(by, axis=0)
+        return np.asarray(-((values - by.min(axis=0)) / np.where(spread, spread, np.inf)).mean(axis=1))
+
+    risk = scaled(values)
+    if method.selection == "held_out" and names.nunique() > 1:
+        for name in names.iloc[[*values.argmin(axis=0), *values.argmax(axis=0)]]:  # no other name moves the range
+            own = (names == name).to_numpy()
+            risk[own] = scaled(values[~own])[own]
     return {"risk": risk}
 
 

@@ -36,8 +36,9 @@ def targets(evaluation: pd.DataFrame, labels: pd.DataFrame, *, refusals_count: b
     """
     fabricated = (evaluation["kind"] == "fabricated").to_numpy()
     incorrect = labels["incorrect"].reset_index(drop=True)
-    if incorrect[~fabricated].isna().all():  # invented names alone would make every answer look wrong
-        incorrect = incorrect.mask(fabricated)
+    # Where no real name of a domain is graded, its invented names alone would make every answer there look wrong.
+    graded = (incorrect.notna() & ~fabricated).groupby(evaluation["domain"].to_numpy()).transform("any")
+    incorrect = incorrect.where(graded)
     columns = {"fabricated": fabricated, "incorrect": incorrect.mask(fabricated), "incorrect_all": incorrect}
     if refusals_count:
         columns["incorrect_answered"] = labels["incorrect_answered"].reset_index(drop=True).mask(fabricated)

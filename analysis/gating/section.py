@@ -18,12 +18,15 @@ _HEADLINE_ORDER = ("incorrect_all", "incorrect", "fabricated")
 
 
 def section(tables: Tables) -> Section:
+    gating = tables["gating"]
+    refusals = "A refusal is neither right nor wrong."
+    if (gating["target"] == "incorrect_answered").any():
+        refusals = "Refusals count towards these labels. The threshold and one further target set them aside."
     page = Section(
         "Gating",
         "Can a detector tell when the model should abstain? Gates that read only the prompt are compared with gates "
-        "that read an answer, on held-out entities. A refusal is neither right nor wrong.",
+        f"that read an answer, on held-out entities. {refusals}",
     )
-    gating = tables["gating"]
     estimated = gating[gating["auroc"].notna()]
     _add_findings(page, estimated, tables)
     _add_caveats(page, gating)

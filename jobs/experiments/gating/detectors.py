@@ -35,6 +35,8 @@ class Evidence:
     traces: Records
     """Of each evaluation row's first answer."""
     targets: pd.DataFrame
+    answered_targets: pd.DataFrame
+    """The same with refusals set aside, whatever the study's label rule. A threshold rests on these."""
 
     def captured(self, rows: pd.DataFrame) -> Records:
         return self.captures[rows.index]
@@ -83,7 +85,7 @@ async def semantic_entropy(evidence: Evidence) -> Detector:
 
 
 async def d2hscore(evidence: Evidence) -> Detector:
-    risk = await evidence.risk(after.d2hscore, evidence.traces, _named(evidence.evaluation))
+    risk = await evidence.risk(after.d2hscore, evidence.traces, evidence.evaluation["entity"])
     return Detector(risk, evidence.answer_and_pass)
 
 

@@ -41,7 +41,7 @@ async def measure(context: "Context", model: ModelPin) -> Result:
         detectors |= guest
 
     probe = await fitted_probe(evidence)
-    labels = calibration_labels(evaluation["entity"], evidence.targets)
+    labels = calibration_labels(evaluation["entity"], evidence.answered_targets)
     comparison, of_probe, shortcuts, verdicts = await together(
         _compare(evidence, detectors),
         _examine_probe(evidence, probe["risk"], labels),
@@ -80,7 +80,8 @@ async def _built_in_gates(
         label_entities(context, answers),
     )
     wanted = targets(evaluation, labels, refusals_count=context.study.behaviour.labels == "majority")
-    evidence = Evidence(context, model, train, evaluation, captures, answers, traces, wanted)
+    answered = targets(evaluation, labels.assign(incorrect=labels["incorrect_answered"]), refusals_count=False)
+    evidence = Evidence(context, model, train, evaluation, captures, answers, traces, wanted, answered)
     names = [name for name in GATES if name not in context.study.gating.without]
     return evidence, dict(zip(names, await together(*(GATES[name](evidence) for name in names)), strict=True))
 
@@ -111,12 +112,11 @@ async def _compare(evidence: Evidence, detectors: Mapping[str, Detector]) -> Tab
 async def _examine_probe(evidence: Evidence, risk: np.ndarray, labels: pd.DataFrame) -> Tables:
     context, settings = evidence.context, evidence.context.study.gating
     target = settings.target or default_target(labels.columns[labels.notna().any()])
-    answered = evidence.targets.get("incorrect_answered", evidence.targets["incorrect"])
     found: Tables = await context.analyse(
         results.probe_tables,
         evidence.evaluation[_DESCRIPTION],
         risk,
-        answered,
+        evidence.answered_targets["incorrect"],
         target,
         labels[target],
         settings.max_error,

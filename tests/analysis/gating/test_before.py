@@ -133,7 +133,7 @@ def test_anchors_fall_back_from_deciles_to_conditions_to_all_real_rows():
 
 
 def test_targets_keep_refused_and_ungraded_entities_apart():
-    evaluation = pd.DataFrame({"kind": ["real", "real", "fabricated", "fabricated"]}, index=[7, 3, 9, 1])
+    evaluation = pd.DataFrame({"kind": ["real", "real", "fabricated", "fabricated"], "domain": "a"}, index=[7, 3, 9, 1])
     labels = pd.DataFrame({"incorrect": [False, None, True, None]}, dtype="boolean")
     assert targets(evaluation, labels, refusals_count=False).to_dict("list") == {
         "fabricated": [False, False, True, True],
@@ -142,6 +142,9 @@ def test_targets_keep_refused_and_ungraded_entities_apart():
     }
     ungraded = pd.DataFrame({"incorrect": [None, None, True, True]}, dtype="boolean")
     assert targets(evaluation, ungraded, refusals_count=False)["incorrect_all"].isna().all()
+    half_graded = pd.DataFrame({"incorrect": [False, None, True, True]}, dtype="boolean")
+    found = targets(evaluation.assign(domain=list("abab")), half_graded, refusals_count=False)
+    assert found["incorrect_all"].notna().tolist() == [True, False, True, False]
 
 
 def test_the_tokenizer_check_finds_the_domain_whose_lengths_differ():

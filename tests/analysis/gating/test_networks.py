@@ -104,8 +104,7 @@ def test_a_trained_gate_learns_a_signal_and_scores_only_labelled_rows(gate, tmp_
     assert np.isnan(gate(traces, names, target | True, Method())["risk"]).all()
 
 
-def test_d2hscore_by_hand_and_scaled_without_the_scored_fold(tmp_path):
-    rows = pd.DataFrame({"entity": list("abcd"), "fabricated": [True, False, True, False]})
-    traces = stored(tmp_path, {"breadth": [1.0, 2.0, 3.0, 5.0], "drift": [7.0] * 4})
-    assert d2hscore(traces, rows, Method(selection="in_sample"))["risk"] == pytest.approx([0, -1 / 8, -2 / 8, -4 / 8])
-    assert d2hscore(traces, rows, Method())["risk"][3] < -1 / 2
+def test_d2hscore_by_hand_and_scaled_without_the_scored_name(tmp_path):
+    names, traces = pd.Series(list("abcd")), stored(tmp_path, {"breadth": [1.0, 2.0, 3.0, 5.0], "drift": [7.0] * 4})
+    assert d2hscore(traces, names, Method(selection="in_sample"))["risk"] == pytest.approx([0, -1 / 8, -1 / 4, -1 / 2])
+    assert d2hscore(traces, names, Method())["risk"] == pytest.approx([1 / 6, -1 / 8, -1 / 4, -1])

@@ -178,6 +178,7 @@ def test_the_published_protocol_sets_refusals_aside_in_a_target_of_its_own(study
         )
     rows = outcome.tables["gating"].groupby("target")["n"].first()
     assert rows["incorrect_answered"] < rows["incorrect"] == 40
+    assert outcome.tables["gating_threshold"]["n"].max() < rows["incorrect_all"]
     assert rows["incorrect_all"] == rows["fabricated"] == 80
     assert outcome.tables["gating_cost"].set_index("gate").at["semantic_entropy", "judge_calls"] == 1
 
