@@ -90,7 +90,7 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
         headers = {"row": "", "stated": "published", "measured": "measured", "n": "n", "difference": "difference"}
         headers |= {"inside": "published value inside the interval", "missing": "not measured"}
         used = {name: header for name, header in headers.items() if (shown[name].notna() & shown[name].ne("")).any()}
-        page.table(shown, counted(len(rows), "figure"), used, digits=3)
+        page.table(shown, "Published and measured", used, digits=3)
     return page
 
 

@@ -107,7 +107,7 @@ def test_every_published_figure_finds_its_measurement(cluster, tmp_path):
     names = pd.read_csv(write_towns(tmp_path / "names.csv", real=100, fabricated=40))
     names.assign(domain=["athletes", "cities"] * 70).to_csv(tmp_path / "names.csv", index=False)
     keys |= {"entities": "names.csv", "dtype": "float32", "compare_with": TEMPLATE.with_name("published.yaml")}
-    keys |= {"statistics": {"permutations": 19}, "refusal_markers": ["a", "e", "o"]}
+    keys |= {"statistics": {"permutations": 19}, "refusal_markers": list("abcdefghijklm")}  # half of its babble
     keys["models"] = [model | {"id": tiny} for model in keys["models"]]
     keys["behaviour"] |= {"per_decile": 1, "fabricated": 5, "samples": 3, "max_new_tokens": 4}
     keys["steering"] |= {"samples": 1, "max_new_tokens": 12, "per_condition": 12, "random_directions": 1}
