@@ -27,8 +27,8 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
             _headline(page, tables["magnitude_claims"].query("set == @name"))
     for target in TARGETS:
         _figure(page, target, areas[(areas["target"] == target) & areas["auroc"].notna()])
-    caption = "The questions, and the greedy answers to the real ones. Unmatched ones fit into no triplet."
-    columns = ["set", "model", "questions", "unmatched", "calibration", "correct", "incorrect", "refuse"]
+    caption = "Unmatched questions fit into no triplet. An ungraded answer is empty, or the judge gave no verdict."
+    columns = ["set", "model", "questions", "unmatched", "calibration", "correct", "incorrect", "refuse", "ungraded"]
     page.table(tables["magnitude_sets"], caption, columns)
     page.table(areas, "AUROC of each signal.", ["set", "model", "target", "signal", "n", "n_positive", "auroc"])
     if "magnitude_claims" in tables:

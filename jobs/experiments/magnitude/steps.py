@@ -114,6 +114,7 @@ async def _examine(
         "unmatched": len(questions) - len(items),
         "calibration": int(items["calibration"].sum()),
         **{verdict: int((items["verdict"] == verdict).sum()) for verdict in ("correct", "incorrect", "refuse")},
+        "ungraded": int(items["verdict"][asked.index].isna().sum()),
         "chat": prompts[0].chat and model.chat,
         "example": question_of(prompts[0]),
         "k_block": k_block(model.layers),
@@ -140,7 +141,8 @@ async def _answer(context: "Context", model: ModelPin, asked: pd.DataFrame, prom
         for prompt, tokens in zip(prompts, records.column("tokens"), strict=True)
     ]
     traced, graded = await together(context.run(model, traces), grade_answers(context, answers))
-    verdict = graded["verdict"].where(answers["answer"] != "")
+    # A two-way judge calls a refusal correct or incorrect.
+    verdict = graded["verdict"].mask(graded["refused"].fillna(False), "refuse").where(answers["answer"] != "")
     return answers[["answer"]].assign(verdict=verdict, E=e_signal(traced.array("magnitude.first")))
 
 
