@@ -49,7 +49,9 @@ class Race:
             kind: sorted({max(2, round(size * scale**0.5)) for size in sizes})
             for kind, sizes in _SIZES[subject.model.device.type].items()
         }
+        self._timed: dict[Row, Record] = {}
         self._ours: dict[Row, Record] = {}
+        """The engine's records: those that were timed, and any computed since to check a peer."""
         self._transformers = Transformers(subject)
 
     def run(self, workload: str, rows: list[Any], share: float) -> Iterator[Cell]:
@@ -63,7 +65,8 @@ class Race:
         engine, kind = self._subject.engine, type(rows[0])
         own = _whole_prompts(rows, share * len(rows))
         records_of(engine, _warm_up(rows))
-        self._ours, seconds = timed(lambda: records_of(engine, own))
+        self._timed, seconds = timed(lambda: records_of(engine, own))
+        self._ours = dict(self._timed)
         yield replace(blank, rows=len(own), seconds=seconds, answer_tokens=_answer_tokens(self._ours))
         floor = floor_seconds(self._subject, self.machine, self._ours)
         yield replace(blank, contender=FLOOR, rows=len(own), seconds=floor)
@@ -116,15 +119,18 @@ class Race:
         return replace(cell, batch=size, tried=tried, agrees=agrees, note=note, **measured)
 
     def _batches(self, peer: Transformers, rows: list[Any], size: int) -> list[list[Any]]:
-        """The whole workload in batches, ordered so that the first few are typical of it."""
-        if isinstance(peer, ContinuousBatching):
+        """The workload in batches, ordered so that the first few are typical of it."""
+        if isinstance(rows[0], Generate) and (size == 1 or isinstance(peer, ContinuousBatching)):
+            # Without padding the cost follows the answers' lengths, so start where the engine's were nearest its mean.
+            lengths = {row: len(self._timed[row]["tokens"]) for row in rows if row in self._timed}
             groups = defaultdict(list)
-            for row in rows:
+            for row in lengths:
                 groups[row.interventions].append(row)
             batches = [batch for group in groups.values() for batch in _cut(group, size)]
-        else:
-            lengths = dict(zip(rows, map(len, peer.prompt_ids(rows)), strict=True))
-            batches = _cut(sorted(rows, key=lambda row: lengths[row] + len(getattr(row, "answer", ()))), size)
+            mean = np.mean(list(lengths.values()))
+            return sorted(batches, key=lambda batch: abs(np.mean([lengths[row] for row in batch]) - mean))
+        lengths = dict(zip(rows, map(len, peer.prompt_ids(rows)), strict=True))
+        batches = _cut(sorted(rows, key=lambda row: lengths[row] + len(getattr(row, "answer", ()))), size)
         golden = (0.5 + np.arange(4 * len(batches)) * (5**0.5 - 1) / 2) % 1
         order = dict.fromkeys([*(golden * len(batches)).astype(int).tolist(), *range(len(batches))])
         return [batches[index] for index in order]

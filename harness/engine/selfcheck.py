@@ -78,7 +78,7 @@ def _sequences(path: Path, renderer: Renderer, nudge: float = 0) -> list[Sequenc
 
 
 def _observe(path: Path, sequences: list[Sequence], cache: Cache | None) -> list[Tensor]:
-    """At each sequence's last token: every layer, then the logits. Across GPUs, the paths leave those on different ones."""
+    """At each sequence's last token: every layer, then the logits. On the host, as they may be on several GPUs."""
     reader = _States(sequences)
     places, logits = zip(*path.forward(sequences, reader, cache), strict=True)
     return [each.cpu() for each in (*reader.layers, torch.cat(logits)[np.argsort(np.concatenate(places))])]
