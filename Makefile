@@ -9,7 +9,7 @@ quickstart: $(VENV)/installed
 	$(BIN)/familiar run quickstart --out runs/quickstart
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/installed types
 	$(BIN)/ruff check .

@@ -38,3 +38,11 @@ def planted_run(planted, cluster, tmp_path_factory):
     from familiar import jobs
 
     return jobs.run(planted, tmp_path_factory.mktemp("planted") / "out")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """When tests run in parallel, those that share a finished run go to one process, so that it is made once."""
+    for item in items:
+        shared_runs = [name for name in ("planted_run", "clean_run") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared_runs[0] if shared_runs else item.path.stem))

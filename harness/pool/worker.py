@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,11 +67,33 @@ def load_on_worker(pin: ModelPin, threads: int, gpu_memory: float) -> Any:
     return load_engine(pin)
 
 
+class _Thread:
+    """Always the same thread, which keeps its OpenMP team and CUDA state. Unlike an executor's it is a daemon, so a
+    worker that is told to exit does not go on computing, or hanging, with the GPU's memory held."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        self._jobs.put((future, partial(function, *args)))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            future, job = self._jobs.get()
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
+
+
 class Worker:
     def __init__(self, gpus: int) -> None:
         if not gpus:  # Ray shows every GPU to an actor that asked for none
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        self._thread = ThreadPoolExecutor(1)  # always the same thread, which keeps its OpenMP team and CUDA state
+        self._thread = _Thread()
         self._engine: Any = None
         self._job: Future[None] = Future()
         self._finished: list[tuple[str, Record, int]] = []

@@ -193,6 +193,7 @@ def test_buying_pauses_while_nobody_collects_the_verdicts(server, tmp_path, monk
         for _ in range(2):
             while len(asyncio.all_tasks()) > 1:
                 await asyncio.sleep(0.01)
+            await asyncio.sleep(0.01)  # a task's callbacks run after it has left `all_tasks`
             bought.append(len((await dispatcher.drain()).keys))
         await dispatcher.close(0)
         return bought

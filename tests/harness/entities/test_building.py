@@ -141,7 +141,7 @@ def test_ties_leave_deciles_short_and_others_make_up_for_them():
     pool = pd.DataFrame({"entity": [f"n{index}" for index in range(100)], "popularity": [0] * 50 + list(range(1, 51))})
     drawn = stratify(pool, 5, seed=0)
     assert drawn["entity"].nunique() == 50
-    assert drawn.groupby("decile").size().ge(5).to_dict() == dict.fromkeys(range(4, 10), True)
+    assert drawn.groupby("decile").size().ge(5).to_dict() == dict.fromkeys([0, *range(5, 10)], True)
     pd.testing.assert_frame_equal(stratify(pool[::-1], 5, seed=0), drawn)
     with pytest.raises(UserError, match="100 entities, too few"):
         stratify(pool, 11, seed=0)
