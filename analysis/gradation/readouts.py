@@ -38,6 +38,7 @@ class Scored:
 class Scorer:
     def __init__(self, records: Records, entities: pd.DataFrame, method: Method) -> None:
         self._records, self._method = records, method
+        self._averaged = method.selection == "held_out"
         self._names = entities["entity"].to_numpy(dtype=object)
         self._real = (entities["kind"] == "real").to_numpy()
         self._decile = entities["decile"].to_numpy()
@@ -54,7 +55,9 @@ class Scorer:
             return Scored(anchors, np.full(len(anchors), np.nan))
         decision = np.empty(len(anchors))
         decision[anchors] = sweep.held_out
-        decision[~anchors] = sweep.score(self._records[~anchors].residual, self._names[~anchors], self._method)
+        decision[~anchors] = sweep.score(
+            self._records[~anchors].residual, self._names[~anchors], averaged=self._averaged
+        )
         cells = [Cell("prompt", "", layer) for layer in sweep.layers]
         profile = dict(zip(cells, sweep.curve.tolist(), strict=True))
         return Scored(anchors, expit(decision), cells[sweep.layer], probe_chance(read, *contrast), profile)
@@ -64,7 +67,7 @@ class Scorer:
 
     def ngram(self, anchors: np.ndarray) -> Scored:
         decision = ngram_scores(
-            self._names[anchors], self._real[anchors], self._method, scored=self._names, alike=self._method
+            self._names[anchors], self._real[anchors], self._method, scored=self._names, averaged=self._averaged
         )
         return Scored(anchors, expit(decision))
 
@@ -91,7 +94,7 @@ class Scorer:
         sweep = sweep_cells(*contrast)
         if sweep is None:
             return Scored(anchors, np.full(len(anchors), np.nan))
-        scores = sweep.score(values, self._names, self._method)
+        scores = sweep.score(values, self._names, averaged=self._averaged)
         if self._method.selection == "in_sample" and scores[self._real].mean() < scores[~self._real].mean():
             scores = -scores  # in sample, the sign comes from every reported row, not only the anchors
         profile = dict(zip(cells, sweep.curve.tolist(), strict=True))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc, aurocs, separation
-from familiar.analysis.stats.splitting import folds, scoring_folds, splits
+from familiar.analysis.stats.splitting import fit_weights, folds, splits
 from familiar.harness.store import Records
 
 METRICS = ("ipr", "entropy")
@@ -46,11 +46,11 @@ class CellSweep:
     fold_of: dict[Any, int]
     fold_choices: tuple[CellScore, ...]
 
-    def score(self, values: np.ndarray, names: Iterable[Any], alike: Method | None = None) -> np.ndarray:
+    def score(self, values: np.ndarray, names: Iterable[Any], *, averaged: bool = False) -> np.ndarray:
         """Scores for any rows. Under held-out selection a training name gets the choice made without it."""
-        fold = scoring_folds(names, self.fold_of, alike)
+        weights = fit_weights(names, self.fold_of, len(self.fold_choices), averaged=averaged)
         scores = np.array([choice(values) for choice in (*self.fold_choices, self.choice)])
-        return np.asarray(scores[fold, np.arange(len(fold))])
+        return np.asarray((weights * scores).sum(axis=0, where=weights > 0))
 
 
 def read_cells(records: Records, method: Method, points: Iterable[str] | None = None) -> tuple[list[Cell], np.ndarray]:

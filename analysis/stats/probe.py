@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc, aurocs, separation
 from familiar.analysis.stats.logistic import FoldFitter, Probe
-from familiar.analysis.stats.splitting import folds, scoring_folds, search_rows, splits
+from familiar.analysis.stats.splitting import fit_weights, folds, search_rows, splits
 
 Read = Callable[[int], np.ndarray]
 """Gives one layer's activations, [rows, width], as `Records.residual` does."""
@@ -34,16 +34,16 @@ class ProbeSweep:
     fold_probes: tuple[tuple[int, Probe], ...]
     """For each fold, the layer and the probe that score it."""
 
-    def score(self, read: Read, names: Iterable[Any], alike: Method | None = None) -> np.ndarray:
-        """Decision values for any rows. A name from the training rows gets the probe that was fitted without it."""
-        fold = scoring_folds(names, self.fold_of, alike) % (len(self.fold_probes) + 1)
+    def score(self, read: Read, names: Iterable[Any], *, averaged: bool = False) -> np.ndarray:
+        """Decision values for any rows, each from the probes that `fit_weights` gives it."""
         scorers = [*self.fold_probes, (self.layer, self.probe)]
-        scores = np.empty(len(fold))
-        for layer in {scorers[number][0] for number in np.unique(fold)}:
+        weights = fit_weights(names, self.fold_of, len(self.fold_probes), averaged=averaged)
+        scores = np.zeros(weights.shape[1])
+        for layer in sorted({scorers[number][0] for number in np.flatnonzero(weights.any(axis=1))}):
             activations = read(layer)
-            for number, (wanted, probe) in enumerate(scorers):
+            for (wanted, probe), weight in zip(scorers, weights, strict=True):
                 if wanted == layer:
-                    scores[fold == number] = probe(activations[fold == number])
+                    scores[weight > 0] += weight[weight > 0] * probe(activations[weight > 0])
         return scores
 
 

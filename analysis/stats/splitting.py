@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
-from familiar.harness.keys import digest, seed_from
+from familiar.harness.keys import digest
 
 FOLDS = 5
 SEARCH_NAMES_PER_CLASS = 500
@@ -74,20 +74,17 @@ def search_rows(names: list[Any], positive: np.ndarray, method: Method) -> np.nd
     return np.flatnonzero([name in kept for name in names])
 
 
-def scoring_folds(names: Iterable[Any], fold_of: Mapping[Any, int], alike: Method | None) -> np.ndarray:
-    """Which fold's fit scores each name: its own for a training name, else -1, which stands for the refit on all.
+def fit_weights(names: Iterable[Any], fold_of: Mapping[Any, int], count: int, *, averaged: bool) -> np.ndarray:
+    """[count + 1, names]: how much each fold's fit, and last the refit on all training rows, counts in a name's score.
 
-    A refit has wider margins than a fold's fit. So where other names are ranked against training names, pass `alike`:
-    under held-out selection each then gets one fold's fit too, by a hash of the name.
+    A training name gets the fit made without it, and any other the refit. But a refit has wider margins than a fold's
+    fit, so where other names are ranked against training names, they must get the folds' fits, `averaged`.
     """
-    count = max(fold_of.values(), default=-1) + 1
-
-    def other(name: Any) -> int:
-        return (
-            seed_from(alike.seed, "scorer", name) % count if count and alike and alike.selection == "held_out" else -1
-        )
-
-    return np.array([fold_of[name] if name in fold_of else other(name) for name in names], dtype=int)
+    fold = np.array([fold_of.get(name, count) for name in names], dtype=int)
+    weights = np.eye(count + 1)[:, fold]
+    if averaged and count:
+        weights[:, fold == count] = np.append(np.full(count, 1 / count), 0)[:, None]
+    return weights
 
 
 def _hashed_folds(names: list[Any], kinds: np.ndarray, count: int, seed: int) -> dict[Any, int]:

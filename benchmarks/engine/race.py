@@ -19,7 +19,7 @@ from familiar.harness.rows import Capture, Decoding, Generate, Record, Row, Trac
 
 ENGINE, FLOOR, LOOP = "familiar", "floor", "one-prompt loop"
 _SIZES = {  # by device, then by what is batched
-    "cpu": {Capture: (4, 12, 32), Generate: (32, 64, 128), ContinuousBatching: (10, 20)},
+    "cpu": {Capture: (12, 32, 64), Generate: (64, 128, 256), ContinuousBatching: (10, 20)},
     "cuda": {Capture: (32, 128, 512), Generate: (128, 320, 800, 1600), ContinuousBatching: (400, 1600)},
 }
 

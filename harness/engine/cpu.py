@@ -15,14 +15,15 @@ from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 1 << 16  # below this, the call into oneDNN costs more than it saves
 _TYPICAL_ROWS = 256
+_MANY_ROWS = 1024  # a pass over prompts has more, and a decoding step fewer
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def prepack_linears(view: Any) -> None:
-    """Run a view's matrix products through oneDNN, for each shape of weight where a trial shows that to be faster.
+    """Run a view's matrix products through oneDNN, wherever a trial shows that to be faster.
 
-    Which library wins depends on the processor: torch's default takes slow paths on some of AMD's. oneDNN needs its
-    own copy of each weight, so nothing happens where memory is short.
+    Which library wins depends on the processor, the weight's shape and the number of rows. oneDNN needs its own
+    copy of each weight, so nothing happens where memory is short.
     """
     by_shape = defaultdict(list)
     for module in dict.fromkeys((*view.get_decoder().modules(), view.get_output_embeddings())):
@@ -31,8 +32,10 @@ def prepack_linears(view: Any) -> None:
     if sum(each.weight.nbytes for alike in by_shape.values() for each in alike) > psutil.virtual_memory().available / 3:
         return
     for alike in by_shape.values():
-        for module in alike if _gains_from_prepacking(alike[0]) else ():
-            module.forward = prepacked(module)
+        for_few, for_many = (_gains_from_prepacking(alike[0], rows) for rows in (_TYPICAL_ROWS, 2 * _MANY_ROWS))
+        for module in alike if for_few or for_many else ():
+            default, onednn = module.forward, prepacked(module)
+            module.forward = partial(_by_rows, onednn if for_few else default, onednn if for_many else default)
 
 
 def can_prepack(module: Any) -> bool:
@@ -56,13 +59,17 @@ def _weight(module: Any) -> Tensor:
 
 
 @torch.inference_mode()
-def _gains_from_prepacking(module: Any) -> bool:
-    rows = min(_TYPICAL_ROWS, max(32, (1 << 30) // module.weight.numel()))
+def _gains_from_prepacking(module: Any, rows: int) -> bool:
+    rows = min(rows, max(32, (rows << 22) // module.weight.numel()))  # so that a trial stays short
     inputs = torch.ones(rows, _weight(module).shape[1])
     contenders = (module.forward, prepacked(module))
     seconds = [[timeit.timeit(partial(each, inputs), number=1) for each in contenders] for _ in range(5)]
     default, onednn = map(min, zip(*seconds, strict=True))
     return onednn < 0.97 * default
+
+
+def _by_rows(few: Callable[[Tensor], Tensor], many: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    return few(inputs) if inputs.numel() < _MANY_ROWS * inputs.shape[-1] else many(inputs)
 
 
 def _linear(packed: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
