@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 import torch
 from torch import Tensor, nn
+from transformers.activations import SiLUActivation
 from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 1 << 16  # below this, the call into oneDNN costs more than it saves
@@ -36,6 +37,13 @@ def prepack_linears(view: Any) -> None:
         for module in alike if for_few or for_many else ():
             default, onednn = module.forward, prepacked(module)
             module.forward = partial(_by_rows, onednn if for_few else default, onednn if for_many else default)
+
+
+def activate_in_place(view: Any) -> None:
+    """Have SiLU overwrite its input, the largest tensor of a block. The self-check finds a model that needs it."""
+    for module in view.get_decoder().modules():
+        if type(module) in (nn.SiLU, SiLUActivation):
+            module.forward = partial(nn.functional.silu, inplace=True)
 
 
 def can_prepack(module: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from familiar.harness.engine.answers import stop_tokens
 from familiar.harness.engine.batching import Limits
-from familiar.harness.engine.cpu import prepack_linears
+from familiar.harness.engine.cpu import activate_in_place, prepack_linears
 from familiar.harness.engine.forward.paths import FastPath, Path, PlainPath
 from familiar.harness.engine.forward.sequence import Sequence, check_layer, entity_position, resolve
 from familiar.harness.engine.generation import Generation, check_decoding
@@ -31,7 +31,8 @@ class Engine:
 
     `date`, in ISO form, is what the chat template prints as today. `fast=False` asks for the plain forward, one
     prompt at a time. `prepack` lets float32 on a CPU run on a second, faster copy of the weights, which must then
-    not change. Building an engine costs a few short passes, so keep it.
+    not change, and lets activations overwrite tensors that your own hooks have seen. Building an engine costs a few
+    short passes, so keep it.
     """
 
     def __init__(
@@ -103,6 +104,7 @@ class Engine:
             fuse_norms(path.anatomy.model)
             if prepack:
                 prepack_linears(path.anatomy.model)
+                activate_in_place(path.anatomy.model)
             obstacle = disagreement(path, self._plain, self.renderer)
         except UserError:
             raise

@@ -18,6 +18,14 @@ def fuse_norms(view: Any) -> None:
         if weight is None or weight.ndim != 1 or epsilon is None:
             continue
         fused = partial(functional.rms_norm, normalized_shape=weight.shape, weight=weight, eps=epsilon)
+        if weight.is_cpu and weight.dtype == torch.float32:
+            fused = partial(_rms_norm_on_cpu, weight, epsilon)
         probe = (torch.arange(len(weight), device=weight.device).cos() + 0.5).to(weight.dtype)[None]
         if torch.allclose(fused(probe), module.forward(probe), rtol=4 * torch.finfo(weight.dtype).eps):
             module.forward = fused
+
+
+def _rms_norm_on_cpu(weight: torch.Tensor, epsilon: float, states: torch.Tensor) -> torch.Tensor:
+    """There `rms_norm` has no kernel of its own, and writes three tensors of the states' size. This writes one."""
+    squares = torch.linalg.vector_norm(states, dim=-1, keepdim=True).square_()
+    return (states * squares.div_(states.shape[-1]).add_(epsilon).rsqrt_()).mul_(weight)
