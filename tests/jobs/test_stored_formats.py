@@ -35,4 +35,4 @@ def test_a_run_folder_gives_its_results_again_without_its_model_or_files(stored,
 def test_a_gate_bundle_opens(stored):
     bundle = Bundle.load(stored / "gate")
     assert bundle.card.prompts(["Oslo"], ["entities"])[0].text == "Where is Oslo?"
-    assert bundle.guarantee.max_error == 0.99
+    assert bundle.guarantee.rows == 14 and 0 < bundle.guarantee.guaranteed_error <= 0.99
