@@ -193,7 +193,7 @@ def compare_spearmans(
     def weighted(weights: np.ndarray) -> np.ndarray:
         total = np.zeros((len(scores), len(weights)))
         for rows, (rank_target, *rankers) in parts:
-            drawn = weights[:, rows]
+            drawn = weights.take(rows, axis=1)  # indexing would give columns first, which is slow to sum along
             wanted = rank_target(drawn)
             total += np.nan_to_num([_correlation(rank(drawn), wanted, drawn) for rank in rankers])
         return combine(*(total / len(parts)))
@@ -214,8 +214,8 @@ def _ranker(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     starts = np.cumsum(sizes) - sizes
 
     def rank(weights: np.ndarray) -> np.ndarray:
-        tied = np.add.reduceat(weights[:, order], starts, axis=1)
-        return (np.cumsum(tied, axis=1) - (tied - 1) / 2)[:, tie]
+        tied = np.add.reduceat(weights.take(order, axis=1), starts, axis=1)
+        return (np.cumsum(tied, axis=1) - (tied - 1) / 2).take(tie, axis=1)
 
     return rank
 
@@ -249,4 +249,4 @@ def _resamples(unit: np.ndarray, resamples: int, seed: int) -> Iterator[np.ndarr
     for start in range(0, resamples, block):
         size = min(block, resamples - start)
         drawn = generator.integers(0, units, (size, units)) + units * np.arange(size)[:, None]
-        yield np.bincount(drawn.ravel(), minlength=size * units).reshape(size, units)[:, unit]
+        yield np.bincount(drawn.ravel(), minlength=size * units).reshape(size, units).take(unit, axis=1)
