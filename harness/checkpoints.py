@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from familiar.harness.cache import cache_folder
 from familiar.harness.errors import UserError
 from familiar.harness.keys import digest
 from familiar.harness.pins import Checkpoint
@@ -111,7 +112,7 @@ def _file_digest(file: Path) -> str:
     """Hashing tens of gigabytes takes minutes, so a large file's hash is remembered until the file is touched."""
     stat = file.stat()
     identity = digest(str(file.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    memo = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "familiar" / "hashes" / identity
+    memo = cache_folder() / "hashes" / identity
     if memo.is_file() and len(known := memo.read_text()) == 64:
         return known
     with file.open("rb") as stream:

@@ -19,10 +19,6 @@ class DatasetUnavailable(UserError):
         self.stand_in = stand_in
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "familiar"
-
-
 def built_in(name: str) -> Path:
     if name in _PREPARED:
         path: Path = importlib.import_module(f"{__name__}.{name}").prepare()

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import requests
 
+from familiar.harness.cache import cache_folder
 from familiar.harness.errors import UserError
 from familiar.harness.store import Folder
-from familiar.jobs.studies import DatasetUnavailable, cache_folder
+from familiar.jobs.studies import DatasetUnavailable
 
 COMMIT = "ed8689827acb301e91f831fe05c37306d17cb187"
 UPSTREAM = f"https://raw.githubusercontent.com/agentGreg/bielik-entity-familiarity/{COMMIT}/data"

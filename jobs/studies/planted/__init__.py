@@ -6,8 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from familiar.harness.cache import cache_folder
 from familiar.harness.errors import UserError
-from familiar.jobs.studies import cache_folder
 
 RECIPE = 1
 """Goes up whenever the same seed would give another world or another model."""
