@@ -65,8 +65,8 @@ async def measure(context: "Context", model: ModelPin) -> Result:
     settings = context.study.behaviour
     entities = eval_subset(context)
     prompts = settings.prompts or context.prompt_names[:1]
-    for _ in prompts:
-        expect_answers(context, entities)
+    for prompt in prompts:
+        expect_answers(context, entities, prompt)
     asked = await together(*map(ask, prompts))
     answers, verdicts = (pd.concat(parts, ignore_index=True) for parts in zip(*asked, strict=True))
     label_judge = context.manifest.label_judge.name

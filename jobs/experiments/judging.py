@@ -49,11 +49,20 @@ def eval_subset(context: "Context") -> pd.DataFrame:
     return rows[pd.MultiIndex.from_frame(rows[identity]).isin(pd.MultiIndex.from_frame(drawn[identity]))]
 
 
-def expect_answers(context: "Context", entities: pd.DataFrame, *, clustered: bool = False) -> None:
+def expect_answers(
+    context: "Context", entities: pd.DataFrame, prompt: str | None = None, *, clustered: bool = False
+) -> None:
     """Tell `plan` the most that sampling and grading these entities' answers, under one prompt, can take."""
     samples = context.study.behaviour.samples
     seen = sum(int(_seen_by(context, judge, entities).sum()) for judge in _graders(context))
-    context.expect(generate=len(entities) * samples, judge=seen * samples + clustered * len(entities))
+    work = digest("answers", prompt or context.prompt_names[0], entities[["domain", "entity"]])
+    context.expect(work, generate=len(entities) * samples, judge=seen * samples)
+    context.expect(judge=clustered * len(entities))
+
+
+def expect_grades(context: "Context", answers: int) -> None:
+    """Tell `plan` the most that `grade_answers` can take for this many answers."""
+    context.expect(judge=answers * len(_label_capable(context)))
 
 
 async def sample_answers(
@@ -97,7 +106,7 @@ async def grade_answers(context: "Context", answers: pd.DataFrame) -> pd.DataFra
     It needs the columns `question` and `answer`, and uses `entity`, `kind`, `cut_off` and `gold` (strings separated by
     `|`) where they are present. Every judge that a report could take its labels from grades them too.
     """
-    judges = [judge for judge in context.manifest.judges if not why_no_labels(judge)]
+    judges = _label_capable(context)
     graded = await together(*(_grade(context, answers, judge) for judge in judges))
     return graded[judges.index(context.manifest.label_judge)]
 
@@ -176,6 +185,10 @@ async def audit_answers(context: "Context", steered: pd.DataFrame, size: int = 6
 
 def _graders(context: "Context") -> list[Judge]:
     return [judge for judge in context.manifest.judges if judge.grades_answers]
+
+
+def _label_capable(context: "Context") -> list[Judge]:
+    return [judge for judge in context.manifest.judges if not why_no_labels(judge)]
 
 
 def _seen_by(context: "Context", judge: Judge, entities: pd.DataFrame) -> np.ndarray:
