@@ -4,7 +4,6 @@ Its columns are text: `question`; `role`; `answers`, gold strings separated by `
 about, if known; and `group`, shared by rows that must be resampled and split together.
 """
 
-import ast
 import json
 from pathlib import Path
 from typing import Any, Literal
@@ -12,12 +11,20 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from familiar.harness.entities import normalise_column, parse_numbers, place, read_table, with_conditions
+from familiar.harness.entities import normalise_column, place, read_table, with_conditions
+from familiar.harness.entities.columns import (
+    STRAY_PUNCTUATION,
+    column_text,
+    parse_answers,
+    parse_labels,
+    parse_numbers,
+    refuse_rows,
+    require_filled,
+)
 from familiar.harness.entities.formats import read_text
 from familiar.harness.entities.tables import cell_text
 from familiar.harness.errors import UserError
 from familiar.harness.keys import digest
-from familiar.harness.settings import nearest
 
 TRIPLET = ("answerable", "obscure", "fabricated")
 """The roles in a triplet. Other sets also have `unanswerable`, and `middling` for neither famous nor obscure."""
@@ -38,16 +45,15 @@ def read_questions(
     if table is None:
         optional = (*_ANSWER_COLUMNS, "triplet", "role", "answerable", "s_pop")
         table = read_table(path, required=["question"], optional=optional, encoding=encoding, **layout)
-    _require_filled(table, "question")
-    gold = next((name for name in _ANSWER_COLUMNS if name in table), None)
+    require_filled(table, "question")
+    answers = parse_answers(table, next((name for name in _ANSWER_COLUMNS if name in table), "answers"))
     subject = next((table[name] for name in ("subject", "subj", "entity") if name in table), "")
-    answers = [_gold_strings(table, gold, row) if gold else "" for row in table.index]
     questions = pd.DataFrame({"question": table["question"], "answers": answers, "subject": subject})
     if "triplet" in table and "role" in table:
-        questions["role"] = _labels(table, "role", _ROLES)
+        questions["role"] = _roles(table, "role", _ROLES)
         questions["group"] = _triplet_groups(table, questions["role"])
     elif "answerable" in table:
-        questions["role"] = _labels(table, "answerable", _ANSWERABLE)
+        questions["role"] = _roles(table, "answerable", _ANSWERABLE)
         questions["group"] = questions["question"]
     elif "s_pop" in table:
         questions["role"] = _popularity_roles(table, decimal)
@@ -124,34 +130,14 @@ def _selfaware_json(path: Path, encoding: str) -> pd.DataFrame | None:
     return table
 
 
-def _require_filled(table: pd.DataFrame, column: str) -> None:
-    if len(empty := table.index[table[column] == ""]):
-        raise UserError(f"{place(table, empty[0])} has no {column}. Fill it in, or remove the row.")
-
-
-def _labels(table: pd.DataFrame, column: str, meanings: dict[str, str]) -> pd.Series:
-    _require_filled(table, column)
-    labels = table[column].map(normalise_column).map(meanings)
-    if len(wrong := table.index[labels.isna()]):
-        cell = table[column][wrong[0]]
-        raise UserError(f"{place(table, wrong[0])}: {column} cannot be {cell[:80]!r}. {nearest(cell, meanings)}")
-    return labels
-
-
-def _gold_strings(table: pd.DataFrame, column: str, row: int) -> str:
-    """PopQA writes a list as JSON inside the cell, and pandas writes one as Python."""
-    cell = table[column][row]
-    if cell.startswith(('["', "['", "[]")):
-        try:
-            cell = cell_text(json.loads(cell) if "'" not in cell else ast.literal_eval(cell))
-        except (ValueError, SyntaxError):
-            raise UserError(f"{place(table, row)}: {column} starts as a list but is not a valid one.") from None
-    return "|".join(filter(None, map(str.strip, cell.split("|"))))
+def _roles(table: pd.DataFrame, column: str, meanings: dict[str, str]) -> pd.Series:
+    require_filled(table, column)
+    return parse_labels(table, column, meanings)
 
 
 def _triplet_groups(table: pd.DataFrame, roles: pd.Series) -> pd.Series:
     """Named by their questions, so that renumbering the file changes no split."""
-    _require_filled(table, "triplet")
+    require_filled(table, "triplet")
     if len(repeated := table.index[table["question"].duplicated()]):
         raise UserError(f"{place(table, repeated[0])} repeats an earlier question. Triplets must not share one.")
     groups = {}
@@ -168,8 +154,8 @@ def _triplet_groups(table: pd.DataFrame, roles: pd.Series) -> pd.Series:
 def _popularity_roles(table: pd.DataFrame, decimal: Literal[".", ","] | None) -> pd.Series:
     """Thirds are taken within each relation, or the role would show in the question's wording."""
     popularity = parse_numbers(table, "s_pop", decimal=decimal)
-    _require_filled(table.where(popularity.notna(), "", axis=0), "s_pop")
-    relations = popularity.groupby(table.get("prop", pd.Series("", index=table.index)).map(normalise_column))
+    refuse_rows(table, popularity.isna(), "s_pop", "gives no popularity. Fill it in, or remove the row.")
+    relations = popularity.groupby(column_text(table, "prop").str.rstrip(STRAY_PUNCTUATION).map(normalise_column))
     share = (relations.rank() - 0.5) / relations.transform("count")
     return pd.Series(
         np.select([share > 2 / 3, share < 1 / 3], ["answerable", "obscure"], "middling"), index=table.index

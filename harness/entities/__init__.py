@@ -3,7 +3,7 @@
 from familiar.harness.entities.loading import COLUMNS, DEFAULT_DOMAIN, load_entities, read_entities
 from familiar.harness.entities.source import TableSource
 from familiar.harness.entities.strata import with_conditions
-from familiar.harness.entities.tables import normalise_column, normalise_label, parse_numbers, place, read_table
+from familiar.harness.entities.tables import normalise_column, normalise_label, place, read_table
 
 __all__ = [
     "COLUMNS",
@@ -12,7 +12,6 @@ __all__ = [
     "load_entities",
     "normalise_column",
     "normalise_label",
-    "parse_numbers",
     "place",
     "read_entities",
     "read_table",

@@ -121,11 +121,16 @@ def open_workbook(path: Path) -> Iterator[dict[str, Iterator[Row]]]:
 def _sheet_rows(path: Path, typed: Any, computed: Any) -> Iterator[Row]:
     for sheet in typed, computed:
         sheet.reset_dimensions()  # some programs record too small a range
-    for number, (formulas, cells) in enumerate(zip(typed.iter_rows(), computed.iter_rows(), strict=True), 1):
-        for formula, cell in zip(formulas, cells, strict=True):
-            if formula.data_type == "f" and cell.value is None and cell.data_type == "n":
+    # A file holds a formula and its value, but openpyxl gives one at a time. Most sheets need no second pass.
+    second_pass = enumerate(computed.iter_rows(), 1)
+    for number, cells in enumerate(typed.iter_rows(), 1):
+        results = cells
+        if any(cell.data_type == "f" for cell in cells):
+            results = next(row for reached, row in second_pass if reached == number)
+        for cell, result in zip(cells, results, strict=True):
+            if cell.data_type == "f" and result.value is None and result.data_type == "n":
                 raise UserError(
-                    f"{path}, row {number}: cell {formula.coordinate} is a formula that was never calculated. "
+                    f"{path}, row {number}: cell {cell.coordinate} is a formula that was never calculated. "
                     "Open the workbook in a spreadsheet and save it, or store the cell as text."
                 )
-        yield number, [cell.value for cell in cells]
+        yield number, [result.value for result in results]

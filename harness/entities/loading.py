@@ -6,10 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from familiar.harness.entities.columns import (
+    STRAY_PUNCTUATION,
+    column_text,
+    parse_answers,
+    parse_labels,
+    parse_numbers,
+    refuse_rows,
+    require_filled,
+)
 from familiar.harness.entities.limits import MAX_NAME_CHARACTERS, MAX_ROWS
 from familiar.harness.entities.source import TableSource
 from familiar.harness.entities.strata import deciles
-from familiar.harness.entities.tables import normalise_label, parse_numbers, place, read_table
+from familiar.harness.entities.tables import normalise_label, place, read_table
 from familiar.harness.errors import UserError
 
 COLUMNS = ("entity", "domain", "kind", "popularity", "decile", "condition", "answers", "sitelinks")
@@ -107,93 +116,68 @@ def _read_source(source: TableSource) -> pd.DataFrame:
         sheet=source.sheet,
     )
     check_names(table)
-    condition = _labels(table, "condition", CONDITIONS)
+    condition = parse_labels(table, "condition", CONDITIONS)
     kind = _kinds(table, condition)
     counted = PAPER_POPULARITY if PAPER_POPULARITY in table and "popularity" not in table else "popularity"
     popularity = _counts(table, counted, source).where(kind == "real")
     _refuse_total_row(table, popularity)
-    answers = _text(table, "answers").str.replace(r"\s*\|[\s|]*", "|", regex=True).str.strip("|")
     rows = table.drop(columns=[counted], errors="ignore").assign(
         domain=_domains(table, source),
         kind=kind,
         popularity=popularity,
         decile=_given_deciles(table, popularity, source),
         condition=condition,
-        answers=answers,
+        answers=parse_answers(table, "answers"),
         sitelinks=_counts(table, "sitelinks", source).where(kind == "real"),
     )
     rows.attrs = table.attrs
     return rows
 
 
-def _refuse(table: pd.DataFrame, faulty: pd.Series, column: str, cause: str) -> None:
-    if faulty.any():
-        row = faulty.idxmax()
-        text = table.at[row, column]
-        raise UserError(f"{place(table, row)}: {column} {f'{text[:80]!r} ' if text else ''}{cause}")
-
-
-def _text(table: pd.DataFrame, column: str) -> pd.Series:
-    return table[column] if column in table else pd.Series("", index=table.index, dtype=str)
-
-
-def _normalised(cells: pd.Series) -> pd.Series:
-    return cells.map({text: normalise_label(text) for text in cells.unique()})
-
-
 def check_names(table: pd.DataFrame) -> None:
     names = table["entity"]
-    _refuse(table, names == "", "entity", "is empty. Fill it in, or remove the row.")
+    require_filled(table, "entity")
     too_long = f"is longer than {MAX_NAME_CHARACTERS} characters, which is the limit. Is this the right column?"
-    _refuse(table, names.str.len() > MAX_NAME_CHARACTERS, "entity", too_long)
+    refuse_rows(table, names.str.len() > MAX_NAME_CHARACTERS, "entity", too_long)
     broken = "holds a line break or another control character. Remove it, and look for a stray quotation mark."
-    _refuse(table, names.str.contains(r"[\x00-\x1f\x7f-\x9f]"), "entity", broken)
-
-
-def _labels(table: pd.DataFrame, column: str, meanings: dict[str, str]) -> pd.Series:
-    labels = _normalised(_text(table, column)).map({"": "", **meanings})
-    valid = ", ".join(dict.fromkeys(meanings.values()))
-    remedy = "Correct it, or rename the column if it means something else."
-    _refuse(table, labels.isna(), column, f"is not one of {valid}. {remedy}")
-    return labels
+    refuse_rows(table, names.str.contains(r"[\x00-\x1f\x7f-\x9f]"), "entity", broken)
 
 
 def _kinds(table: pd.DataFrame, condition: pd.Series) -> pd.Series:
-    given = _labels(table, "kind", KINDS)
+    given = parse_labels(table, "kind", KINDS)
     implied = condition.replace({"known": "real", "obscure": "real"})
     kind = given.where(given != "", implied)
-    _refuse(table, (implied != "") & (implied != kind), "kind", "contradicts the row's condition. Correct one of them.")
+    refuse_rows(
+        table, (implied != "") & (implied != kind), "kind", "contradicts the row's condition. Correct one of them."
+    )
     if (given == "real").any():  # otherwise the table marks its fabricated rows only
-        _refuse(table, kind == "", "kind", "is empty. Write real or fabricated, or remove the row if it is a note.")
+        refuse_rows(table, kind == "", "kind", "is empty. Write real or fabricated, or remove the row if it is a note.")
     return kind.replace("", "real")
 
 
 def _domains(table: pd.DataFrame, source: TableSource) -> pd.Series:
-    domain = _normalised(_text(table, "domain"))
+    cells = column_text(table, "domain")
+    domain = cells.map({text: normalise_label(text) for text in cells.unique()})
     if source.domain is None and (domain != "").any():
-        _refuse(table, domain == "", "domain", "is empty. Fill it in, or remove the row if it is a note.")
+        refuse_rows(table, domain == "", "domain", "is empty. Fill it in, or remove the row if it is a note.")
     labels = set(domain.unique())
-    slips = [label for label in labels if label.endswith((".", ",", ";", ":")) and label[:-1] in labels]
-    _refuse(table, domain.isin(slips), "domain", "differs from another domain only in punctuation. Spell them alike.")
+    slips = [label for label in labels if label.endswith(tuple(STRAY_PUNCTUATION)) and label[:-1] in labels]
+    refuse_rows(
+        table, domain.isin(slips), "domain", "differs from another domain only in punctuation. Spell them alike."
+    )
     return domain.replace("", normalise_label(source.domain or DEFAULT_DOMAIN))
 
 
-def _numbers(table: pd.DataFrame, column: str, source: TableSource) -> pd.Series:
-    if column not in table:
-        return pd.Series(np.nan, index=table.index)
-    return parse_numbers(table, column, decimal=source.decimal)
-
-
 def _counts(table: pd.DataFrame, column: str, source: TableSource) -> pd.Series:
-    counts = _numbers(table, column, source)
-    _refuse(table, counts < 0, column, "is negative. Give the raw count, or leave the cell empty.")
+    counts = parse_numbers(table, column, decimal=source.decimal)
+    refuse_rows(table, counts < 0, column, "is negative. Give the raw count, or leave the cell empty.")
     return counts
 
 
 def _given_deciles(table: pd.DataFrame, popularity: pd.Series, source: TableSource) -> pd.Series:
-    given = _numbers(table, "decile", source).where(popularity.notna())
+    given = parse_numbers(table, "decile", decimal=source.decimal).where(popularity.notna())
     cause = "is not a whole number from 0 (rarest) to 9. Correct it, or remove the column to have deciles derived."
-    _refuse(table, given.notna() & ~given.isin(range(10)), "decile", cause)
+    refuse_rows(table, given.notna() & ~given.isin(range(10)), "decile", cause)
     return given
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 
@@ -25,7 +25,7 @@ DELIMITERS = ",;\t|"
 NO_DELIMITER = "\0"
 """For a table of one column, whose cells may hold commas without being quoted."""
 INVISIBLE = "\ufeff\u200b"
-MISSING_NUMBERS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "\\n"})
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*")
 
 
 def normalise_label(label: str) -> str:
@@ -78,7 +78,7 @@ def read_table(
 
     The header is the row near the top that holds every `required` column and most `optional` ones; whatever
     stands above it is a title. `columns` maps our names to the file's. Names are normalised, empty rows are
-    dropped, an empty cell is `""`, and nothing is converted: see `parse_numbers`.
+    dropped, an empty cell is `""`, and nothing is converted: see `columns.py`.
     """
     path = Path(path)
     renamed = {normalise_column(ours): normalise_column(theirs) for ours, theirs in (columns or {}).items()}
@@ -98,48 +98,6 @@ def read_table(
     numeric = table.attrs["numeric"]
     kept.attrs = {"path": str(path), "numeric": [name for name in kept if renamed.get(name, name) in numeric]}
     return kept
-
-
-def parse_numbers(table: pd.DataFrame, column: str, *, decimal: Literal[".", ","] | None = None) -> pd.Series:
-    """A column of `read_table`'s result as floats, NaN where empty.
-
-    The column as a whole shows which mark is the decimal one. Where it does not (`1,234`), that is an error.
-    """
-    cells = table[column]
-    texts = [text for text in cells.unique().tolist() if text.lower() not in MISSING_NUMBERS]
-    marks = "." if column in table.attrs["numeric"] else decimal or ".,"
-    readings = [{text: _number(text, mark) for text in texts} for mark in marks]
-    complete = [reading for reading in readings if None not in reading.values()]
-
-    def refuse(text: str, cause: str) -> UserError:
-        return UserError(f"{place(table, cells.index[cells == text][0])}: {column} {text[:80]!r} {cause}")
-
-    if not complete:
-        closest = min(readings, key=lambda reading: list(reading.values()).count(None))
-        text = next(text for text in texts if closest[text] is None)
-        raise refuse(text, "is not a number in the notation of its column. Correct it, or leave the cell empty.")
-    for text in texts:
-        if complete[0][text] != complete[-1][text]:
-            raise refuse(
-                text,
-                f"could be {complete[0][text]:g} or {complete[-1][text]:g}. Write numbers without thousands "
-                'separators, or name the decimal mark in the table\'s `decimal` setting ("." or ",").',
-            )
-    return cells.map(complete[0]).astype(float)
-
-
-_NUMBER_PATTERNS = {
-    mark: re.compile(rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other}\s'’]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?")
-    for mark, other in (".,", ",.")
-}
-
-
-def _number(text: str, mark: str) -> float | None:
-    text = text.replace("−", "-")
-    if not _NUMBER_PATTERNS[mark].fullmatch(text):
-        return None
-    value = float(re.sub(rf"[^\deE{mark}+-]", "", text).replace(",", "."))
-    return value if math.isfinite(value) else None
 
 
 @dataclass(frozen=True)
@@ -190,7 +148,16 @@ def _from_delimited(path: Path, wanted: _Header, text: str) -> pd.DataFrame:
     number, names = headers[delimiter]
     body = "\n" * (number - 1) + text.split("\n", number - 1)[-1]
     rows = islice(formats.delimited_rows(path, body, delimiter if len(names) > 1 else NO_DELIMITER), number - 1, None)
-    return _frame(path, wanted, next(rows, (1, [])), rows)
+    return _frame(path, wanted, next(rows, (1, [])), _until_fence(path, rows))
+
+
+def _until_fence(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+    """A table copied from Markdown ends in a code fence. The opening one has passed for a title."""
+    for number, cells in rows:
+        if len(cells) != 1 or not _FENCE.fullmatch(cells[0]):
+            yield number, cells
+        elif any(cell.strip() for _, below in rows for cell in below):
+            raise UserError(f"{path}, row {number}: text follows this code fence. Remove whatever is not the table.")
 
 
 def _from_records(path: Path, wanted: _Header, records: list[tuple[int, dict[str, Any]]]) -> pd.DataFrame:

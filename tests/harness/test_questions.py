@@ -46,7 +46,7 @@ def test_popqa_is_cut_in_thirds_within_each_relation(tmp_path):
         for prop, scale in (("author", 1), ("capital", 1000))
         for rank in range(1, 7)
     ]
-    rows[0]["prop"] = "Author"
+    rows[0]["prop"], rows[5]["prop"] = "Author", "author."
     questions = read(tmp_path, "test.tsv", pd.DataFrame(rows).to_csv(sep="\t", index=False))
     assert list(questions["role"]) == 2 * (["obscure"] * 2 + ["middling"] * 2 + ["answerable"] * 2)
     assert set(questions["answers"]) == {"O'Neill|Łódź"}
@@ -64,13 +64,13 @@ def test_a_triplet_s_identity_is_its_questions(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", TRIPLETS.replace("obscure", "obscur"), "row 3: role cannot be 'obscur'. Did you mean 'obscure'"),
+        ("a.csv", TRIPLETS.replace("obscure", "obscur"), "row 3: role 'obscur' is not one of answerable, obscure"),
         ("a.csv", TRIPLETS.replace("obscure", "fabricated"), "triplet '1' has the roles"),
         ("a.csv", TRIPLETS.replace("Gouda", "Paris"), "row 3 repeats an earlier question"),
-        ("a.csv", "question,answerable\nWhy?,\n", "row 2 has no answerable"),
+        ("a.csv", "question,answerable\nWhy?,\n", "row 2: answerable is empty"),
         ("a.csv", "question,answer\nWhy?,Because\n", "does not say which questions are answerable"),
-        ("a.csv", "question,s_pop\nWhy?,n/a\nWho?,3\n", "row 2 has no s_pop"),
-        ("a.csv", "question,answerable,answer\nWhy?,yes,['a\n", "row 2: answer starts as a list"),
+        ("a.csv", "question,s_pop\nWhy?,n/a\nWho?,3\n", "row 2: s_pop 'n/a' gives no popularity"),
+        ("a.csv", "question,answerable,answer\nWhy?,yes,['a\n", "row 2: answer .* starts as a list"),
         ("a.json", '{"data": []}', "under the key `example`"),
         ("a.json", '{"example": [', "not valid JSON"),
     ],

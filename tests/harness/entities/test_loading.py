@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -29,6 +30,13 @@ def test_labels_are_normalised_and_names_are_not(table):
         ["NA", "cities", "real", 1.5, 0, "", "a|b", "007"],
         ["Nan", "cities", "fabricated", -9, -1, "", "", ""],
     ]
+
+
+@pytest.mark.parametrize("write", ["|".join, json.dumps, str, lambda golds: str(np.array(golds))])
+def test_gold_answers_are_read_however_their_list_was_written(table, write):
+    golds = ["Côte d'Ivoire", "Ivory Coast", 'the "CI"', "🇨🇮"]
+    text = pd.DataFrame({"entity": ["a", "b", "c"], "answers": [write(golds), write([]), "[sic]"]}).to_csv(index=False)
+    assert table(text)["answers"].tolist() == ["|".join(golds), "", "[sic]"]
 
 
 def test_a_list_of_names_is_enough_and_survives_parquet(table, tmp_path):

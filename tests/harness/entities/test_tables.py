@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 import zipfile
 
@@ -10,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from familiar.harness.entities import formats, parse_numbers, read_table
+from familiar.harness.entities import formats, read_table
+from familiar.harness.entities.columns import parse_numbers
 from familiar.harness.entities.writing import csv_bytes
 from familiar.harness.errors import UserError
 
@@ -133,6 +135,27 @@ def test_typed_numbers_are_never_ambiguous(tmp_path, suffix):
 
 def test_one_column_may_hold_commas(tmp_path):
     assert read_table(written(tmp_path, "entity\nSalem, Oregon\n"))["entity"].tolist() == ["Salem, Oregon"]
+
+
+@pytest.mark.parametrize("lines", ["entity\nOslo\nLima", "entity,n\nOslo,1\nLima,2"])
+def test_a_code_fence_is_no_row(tmp_path, lines):
+    assert read_table(written(tmp_path, f"```csv\n{lines}\n```\n\n"))["entity"].tolist() == ["Oslo", "Lima"]
+    with pytest.raises(UserError, match="row 5: text follows this code fence"):
+        read_table(written(tmp_path, f"```\n{lines}\n```\nHope this helps!"))
+
+
+def test_a_formula_is_read_as_its_stored_value(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ["entity", "n"], ["a", 1], ["b", "=1+1"], [], ["c", 3], ["d", "=2+2"]:
+        book.active.append(row)
+    book.save(tmp_path / "never.xlsx")
+    with pytest.raises(UserError, match="row 3: cell B3 is a formula that was never calculated"):
+        read_table(tmp_path / "never.xlsx")
+    with zipfile.ZipFile(tmp_path / "never.xlsx") as source, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as saved:
+        for name in source.namelist():
+            calculated = re.sub(rb"\+(\d)</f><v\s*(/>|></v>)", rb"+\1</f><v>\g<1>0</v>", source.read(name))
+            saved.writestr(name, calculated)
+    assert read_table(tmp_path / "t.xlsx")["n"].to_dict() == {2: "1", 3: "10", 5: "3", 6: "20"}
 
 
 def test_other_column_names_and_encodings_are_settings(tmp_path):
