@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -25,14 +24,16 @@ def summarise_model(scores: pd.DataFrame, profiles: pd.DataFrame, method: Method
 
     `scores` lists the same entities in the same order for every readout.
     """
-    spelling = scores.loc[scores["readout"] == "ngram", "score"]
-    rows = []
-    for readout, own in scores.groupby("readout", sort=False):
-        mean = partial(compare_spearmans, blocks=own["domain"], seed=method.seed)
-        rho = mean(np.asarray, own["popularity"], own["score"])
-        rows.append({"readout": readout, **rho.columns("rho"), "n": rho.n})
-        if readout in MAIN_READOUTS:
-            rows[-1] |= mean(np.subtract, own["popularity"], own["score"], spelling).columns("rho_over_ngram")
+    by_readout = {readout: own["score"] for readout, own in scores.groupby("readout", sort=False)}
+    entities = scores[scores["readout"] == "ngram"]
+    found = compare_spearmans(
+        entities["popularity"], by_readout, baseline="ngram", blocks=entities["domain"], seed=method.seed
+    )
+    rows = [
+        {"readout": readout, **rho.columns("rho"), "n": rho.n}
+        | (gain.columns("rho_over_ngram") if readout in MAIN_READOUTS else {})
+        for readout, (rho, gain) in found.items()
+    ]
     bands = depth_bands(profiles, method)
     return {
         "gradation_models": pd.DataFrame(rows),
@@ -122,7 +123,7 @@ def _partial_correlation(first: np.ndarray, second: np.ndarray, given: np.ndarra
 def _lift(scores: pd.DataFrame, adapted: str, control: str, method: Method) -> dict[str, Any]:
     sides = (scores[scores["model"] == name] for name in (adapted, control))
     both = pd.merge(*sides, on=["domain", "entity", "popularity"])
-    lift = compare_spearmans(
-        np.subtract, both["popularity"], both["score_x"], both["score_y"], blocks=both["domain"], seed=method.seed
-    )
+    paired = {adapted: both["score_x"], control: both["score_y"]}
+    found = compare_spearmans(both["popularity"], paired, baseline=control, blocks=both["domain"], seed=method.seed)
+    lift = found[adapted].gain
     return {**lift.columns("lift"), "n": lift.n}

@@ -9,7 +9,7 @@ from familiar.analysis.frames import stack
 from familiar.analysis.gradation.curves import decile_curve, layer_profile, trend
 from familiar.analysis.gradation.readouts import Scored, Scorer
 from familiar.analysis.method import Method
-from familiar.analysis.stats import compare_aurocs, compare_spearmans, separation, spearman_interval
+from familiar.analysis.stats import Correlation, Estimate, compare_aurocs, compare_spearmans, separation
 from familiar.harness.rows import Readouts
 from familiar.harness.store import Records
 
@@ -37,8 +37,15 @@ def grade_domain(
         **scorer.on_request(top, captured),
     }
     curves = {name: decile_curve(scored.scores, entities, method) for name, scored in readouts.items()}
+    real = (entities["kind"] == "real").to_numpy()
+    scores = {name: scored.scores[real] for name, scored in readouts.items()}
+    by_popularity = compare_spearmans(entities["popularity"][real], scores, baseline="ngram", seed=method.seed)
+    by_sitelinks = compare_spearmans(entities["sitelinks"][real], scores, seed=method.seed)
     rows = pd.DataFrame(
-        {"readout": name, **_summary(name, scored, readouts["ngram"], entities, curves[name], method)}
+        {
+            "readout": name,
+            **_summary(scored, by_popularity[name], by_sitelinks[name].rho, curves[name], entities, method),
+        }
         for name, scored in readouts.items()
     ).astype({"layer": "Int64", "above_chance": "boolean"})
     described = entities[["entity", "kind", "popularity", "decile"]]
@@ -55,18 +62,19 @@ def grade_domain(
 
 
 def _summary(
-    name: str, scored: Scored, spelling: Scored, entities: pd.DataFrame, curve: pd.DataFrame, method: Method
+    scored: Scored,
+    by_popularity: Correlation,
+    by_sitelinks: Estimate,
+    curve: pd.DataFrame,
+    entities: pd.DataFrame,
+    method: Method,
 ) -> dict[str, Any]:
     real = (entities["kind"] == "real").to_numpy()
     # Only a score that was selected in sample is folded; a baseline has nothing to select.
     folded = method.selection == "in_sample" and scored.cell is not None
     shown = separation if folded else np.asarray
     anchor = compare_aurocs(shown, real[scored.anchors], scored.scores[scored.anchors], seed=method.seed)
-    scores, popularity = scored.scores[real], entities["popularity"].to_numpy()[real]
-    rho = spearman_interval(scores, popularity, seed=method.seed)
-    second = spearman_interval(scores, entities["sitelinks"].to_numpy()[real], seed=method.seed)
-    rival = np.full(len(scores), np.nan) if name == "ngram" else spelling.scores[real]
-    gain = compare_spearmans(np.subtract, popularity, scores, rival, seed=method.seed)
+    rho, gain = by_popularity
     point, metric, layer = scored.cell or ("", "", None)
     return {
         "point": point,
@@ -80,10 +88,10 @@ def _summary(
         **rho.columns("rho"),
         "n": rho.n,
         **gain.columns("rho_over_ngram"),
-        **second.columns("rho_sitelinks"),
-        "sitelinks_n": second.n,
+        **by_sitelinks.columns("rho_sitelinks"),
+        "sitelinks_n": by_sitelinks.n,
         **trend(curve, folded=folded),
-        "note": _obstacle(scored, real, popularity) if np.isnan(rho.value) else "",
+        "note": _obstacle(scored, real, entities["popularity"].to_numpy()[real]) if np.isnan(rho.value) else "",
     }
 
 

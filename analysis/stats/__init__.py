@@ -2,34 +2,42 @@
 
 from familiar.analysis.stats.dispersion import Cell, CellScore, CellSweep, choose_cell, read_cells, sweep_cells
 from familiar.analysis.stats.estimates import (
+    Z_95,
     Estimate,
     auroc,
-    auroc_difference,
-    auroc_interval,
     aurocs,
-    bootstrap,
-    compare_aurocs,
-    compare_spearmans,
-    mean_interval,
     ranks,
     separation,
     spearman,
-    spearman_interval,
+    spearmans,
     wilson,
 )
 from familiar.analysis.stats.logistic import Probe, fit_probe
 from familiar.analysis.stats.permutation import LEVEL, UNTESTED, Chance, cells_chance, probe_chance
-from familiar.analysis.stats.probe import ProbeSweep, Read, sweep_probe
+from familiar.analysis.stats.probe import ProbeSweep, Read, out_of_fold, sweep_probe
+from familiar.analysis.stats.resampling import (
+    Correlation,
+    auroc_difference,
+    auroc_interval,
+    bootstrap,
+    compare_aurocs,
+    compare_spearmans,
+    mean_interval,
+    ratio_interval,
+    spearman_interval,
+)
 from familiar.analysis.stats.spelling import ngram_scores
 from familiar.analysis.stats.splitting import folds, splits, subset
 
 __all__ = [
     "LEVEL",
     "UNTESTED",
+    "Z_95",
     "Cell",
     "CellScore",
     "CellSweep",
     "Chance",
+    "Correlation",
     "Estimate",
     "Probe",
     "ProbeSweep",
@@ -47,12 +55,15 @@ __all__ = [
     "folds",
     "mean_interval",
     "ngram_scores",
+    "out_of_fold",
     "probe_chance",
     "ranks",
+    "ratio_interval",
     "read_cells",
     "separation",
     "spearman",
     "spearman_interval",
+    "spearmans",
     "splits",
     "subset",
     "sweep_cells",

@@ -72,18 +72,17 @@ def sweep_probe(
         return None
     folded = folded and method.selection == "in_sample"
     rows = search_rows(names, positive, method)
-    fitters = (FoldFitter(read(layer)[rows], positive[rows], fold[rows]) for layer in layers)
-    decisions = np.array([_out_of_fold(fitter, fold[rows], nested) for fitter in fitters])
-    best = layers[_choose(decisions[:, -1], positive[rows], method, folded)]
+    decisions = np.array([_search(read(layer)[rows], positive[rows], fold[rows], nested) for layer in layers])
+    best = layers[_choose(decisions[:, 0], positive[rows], method, folded)]
     chosen = [
-        layers[_choose(decisions[:, number, inner], positive[rows][inner], method, folded)] if nested else best
+        layers[_choose(decisions[:, 1 + number, inner], positive[rows][inner], method, folded)] if nested else best
         for number, (inner, _) in enumerate(splits(fold[rows]))
     ]
     held_out, probes = _refit(read, [*chosen, best], positive, fold)
     area = auroc(positive, held_out)
     return ProbeSweep(
         layers=layers,
-        curve=aurocs(positive[rows], decisions[:, -1]),
+        curve=aurocs(positive[rows], decisions[:, 0]),
         layer=best,
         probe=probes[-1],
         held_out=held_out,
@@ -93,20 +92,26 @@ def sweep_probe(
     )
 
 
+def out_of_fold(activations: np.ndarray, labels: ArrayLike, fold: np.ndarray) -> np.ndarray:
+    """Each row's decision value from the probe that was fitted on the other folds of [rows, width]."""
+    return _search(activations, np.asarray(labels, dtype=bool), fold, nested=False)[0]
+
+
 def _allows_nesting(fold: np.ndarray, positive: np.ndarray) -> bool:
     return all(len(np.unique(fold[side])) > 2 for side in (positive, ~positive))
 
 
-def _out_of_fold(fitter: FoldFitter, fold: np.ndarray, nested: bool) -> np.ndarray:
-    """Row k holds the other folds' decision values with fold k set aside altogether. The last row sets none aside."""
-    count = int(fold.max()) + 1
-    decisions = np.zeros((count + 1 if nested else 1, len(fold)))
+def _search(activations: np.ndarray, positive: np.ndarray, fold: np.ndarray, nested: bool) -> np.ndarray:
+    """Row 0 holds out-of-fold decision values. If `nested`, row 1 + k holds them with fold k set aside altogether."""
+    fitter, count = FoldFitter(activations, positive, fold), int(fold.max()) + 1
+    decisions = np.zeros((1 + count if nested else 1, len(fold)))
     for number in range(count):
-        decisions[-1, fold == number] = fitter.held_out((number,))
+        decisions[0, fold == number] = fitter.held_out((number,))
     # The inner folds are the other outer folds, so one fit without folds j and k serves the inner loops of both.
     for first, second in combinations(range(count), 2) if nested else ():
         rows = np.flatnonzero((fold == first) | (fold == second))
-        decisions[first + second - fold[rows], rows] = fitter.held_out((first, second))
+        set_aside = np.where(fold[rows] == first, second, first)
+        decisions[1 + set_aside, rows] = fitter.held_out((first, second))
     return decisions
 
 

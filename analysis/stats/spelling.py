@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.stats.splitting import fit_weights, folds, splits
-from familiar.harness.entities.spelling import ngram_decisions
+from familiar.harness.entities.spelling import count_ngrams, ngram_margins
 
 
 def ngram_scores(
@@ -31,8 +31,9 @@ def ngram_scores(
         return np.full(len(wanted), np.nan)
     fits = [*(rows for rows, _ in splits(fold)), np.arange(len(fold))]
     weights = fit_weights(wanted, dict(zip(training, fold.tolist(), strict=True)), len(fits) - 1, averaged=averaged)
-    scores = np.zeros(len(wanted))
+    counts = count_ngrams(training if scored is None else [*training, *wanted])
+    wanted_counts, scores = counts[counts.shape[0] - len(wanted) :], np.zeros(len(wanted))
     for rows, weight in zip(fits, weights, strict=True):
         if (mine := weight > 0).any():
-            scores[mine] += weight[mine] * ngram_decisions(training[rows], positive[rows], wanted[mine])
+            scores[mine] += weight[mine] * ngram_margins(counts[rows], positive[rows], wanted_counts[mine])
     return scores

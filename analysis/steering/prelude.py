@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import auroc_interval, read_cells, spearman_interval, sweep_cells, sweep_probe
+from familiar.analysis.stats import (
+    auroc_interval,
+    folds,
+    out_of_fold,
+    read_cells,
+    spearman_interval,
+    sweep_cells,
+    sweep_probe,
+)
 from familiar.analysis.steering.rates import CONDITIONS
 from familiar.harness.store import Records
 
@@ -56,17 +64,15 @@ def _refusal_by_layer(
     """Among obscure and fabricated entities, each layer's out-of-fold AUROC for `refused`."""
     rows = ((entities["condition"] != "known") & entities["refused_share"].notna()).to_numpy()
     names, refused = entities["entity"].to_numpy()[rows], entities["refused_share"].to_numpy()[rows] == 1
-    if refused.all() or not refused.any():
+    fold = folds(names, refused, method)
+    if fold is None:
         return
-    cells, values = read_cells(records[rows], method)
+    records, counts = records[rows], {"n": len(names), "n_refused": int(refused.sum())}
+    cells, values = read_cells(records, method)
     for layer in range(1, layers + 1):
-        own = [column for column, cell in enumerate(cells) if cell.layer == layer]
-        sweeps = {
-            "probe": sweep_probe(records[rows].residual, [layer], names, refused, method),
-            "dispersion": sweep_cells(values[:, own], names, refused, method),
-        }
-        for readout, sweep in sweeps.items():
-            if sweep:
-                area = auroc_interval(refused, sweep.held_out, groups=names, seed=method.seed)
-                counts = {"n": len(names), "n_refused": int(refused.sum())}
-                yield {"readout": readout, "layer": layer, **counts, **area.columns("auroc")}
+        scores = {"probe": out_of_fold(records.residual(layer), refused, fold)}
+        if dispersion := sweep_cells(values[:, [cell.layer == layer for cell in cells]], names, refused, method):
+            scores["dispersion"] = dispersion.held_out
+        for readout, held_out in scores.items():
+            area = auroc_interval(refused, held_out, groups=names, seed=method.seed)
+            yield {"readout": readout, "layer": layer, **counts, **area.columns("auroc")}

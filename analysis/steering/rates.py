@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from familiar.analysis.stats import Estimate, ranks, wilson
-from familiar.analysis.stats.estimates import Z_95
+from familiar.analysis.stats import Z_95, Estimate, spearmans, wilson
 from familiar.analysis.steering.degeneration import Checks, Language, degeneration
 
 CONDITIONS = ("known", "obscure", "fabricated")
@@ -16,6 +15,8 @@ ARM = [*CURVE, "decoding", "dose"]
 FEWEST_COHERENT = 10
 """Under this many answers that are not degenerate, their refusal rate is not given."""
 
+_BATCH = 100
+"""Resamples that are drawn at a time, which bounds the memory they take."""
 _OUTCOMES = ["refused", "degenerate", "confabulated", "cut_off", "coherent_refusal"]
 
 
@@ -80,11 +81,10 @@ def monotonicity(doses: np.ndarray, refused: np.ndarray, seed: int, resamples: i
 
     Entities are resampled, and a resample whose curve is flat counts as no correlation.
     """
-    n = len(refused)
-    weights = np.vstack([np.ones(n), np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), resamples)])
-    dose_ranks, rate_ranks = (ranks(values) - (len(doses) + 1) / 2 for values in (doses, weights @ refused))
-    with np.errstate(invalid="ignore"):
-        rho = rate_ranks @ dose_ranks / np.linalg.norm(rate_ranks, axis=1) / np.linalg.norm(dose_ranks)
+    n, generator = len(refused), np.random.default_rng(seed)
+    batches = (min(_BATCH, resamples - start) for start in range(0, resamples, _BATCH))
+    drawn = (generator.multinomial(n, np.full(n, 1 / n), size) @ refused for size in batches)
+    rho = spearmans(doses, np.vstack([refused.sum(axis=0), *drawn]))
     if np.isnan(rho[0]) or n == 1:
         return Estimate(float(rho[0]), np.nan, np.nan, n)
     low, high = np.percentile(np.nan_to_num(rho[1:]), [2.5, 97.5]).tolist()

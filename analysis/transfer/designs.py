@@ -64,19 +64,22 @@ def _routes(sources: Sequence[Source], prompts: Sequence[str], domain_prompts: S
     for source, target in permutations(sources, 2):
         if source.contrast != target.contrast:
             continue
+        within_domains = source.domain is not None and target.domain is not None
         if source.domain == target.domain and {source.prompt, target.prompt} <= set(prompts):
             yield Route("disjoint" if source.domain is None else "paired", source, target)
-        elif None not in (source.domain, target.domain) and source.prompt == target.prompt in domain_prompts:
+        elif within_domains and source.prompt == target.prompt and source.prompt in domain_prompts:
             yield Route("domain", source, target)
 
 
 class _Comparer:
     def __init__(self, fits: Fits, entities: pd.DataFrame, method: Method) -> None:
-        self._fits, self._entities, self._method = fits, entities, method
+        self._fits, self._method = fits, method
         self._known = (entities["condition"] == "known").to_numpy()
+        self._names = pd.factorize(entities["entity"], sort=True)[0]
+        self._rows = {source: source.rows(entities) for source in fits}
 
     def within(self, source: Source, readout: str) -> dict[str, Any]:
-        rows, fit = source.rows(self._entities), self._fits[source]
+        rows, fit = self._rows[source], self._fits[source]
         area = self._auroc(source, rows, self._scores(source, f"{readout}.within"))
         return {
             "contrast": source.contrast,
@@ -92,10 +95,9 @@ class _Comparer:
 
     def across(self, route: Route, readout: str) -> dict[str, Any]:
         design, source, target = route
-        rows = target.rows(self._entities)
+        rows = self._rows[target]
         if design == "domain":  # a name that both domains list was trained on
-            names = self._entities["entity"]
-            rows = rows & ~names.isin(names[source.rows(self._entities)]).to_numpy()
+            rows = rows & ~np.isin(self._names, self._names[self._rows[source]])
         cross = self._scores(source, f"{readout}.under.{target.prompt}")
         within = self._scores(route.reference, f"{readout}.within")
         cross_auroc, within_auroc = self._auroc(source, rows, cross), self._auroc(source, rows, within)
@@ -142,7 +144,7 @@ class _Comparer:
             shown if over is None else ratio,
             self._known[rows],
             *(column[rows] for column in (scores, over) if column is not None),
-            groups=self._entities["entity"].to_numpy(dtype=object)[rows],
+            groups=self._names[rows],
             blocks=blocks,
             seed=self._method.seed,
         )

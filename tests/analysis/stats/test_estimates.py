@@ -4,7 +4,7 @@ from scipy import stats as scipy_stats
 from sklearn.metrics import roc_auc_score
 
 from familiar.analysis import stats
-from familiar.analysis.stats import estimates
+from familiar.analysis.stats import resampling
 
 
 @pytest.fixture
@@ -29,13 +29,15 @@ def plain_auroc(labels, scores):
 def test_point_estimates_equal_the_libraries(sample):
     labels, first, second = sample
     assert stats.ranks([first, second]) == pytest.approx(scipy_stats.rankdata([first, second], axis=1))
+    untied = first + np.arange(37) / 1000
+    assert stats.ranks([untied, -untied]) == pytest.approx(scipy_stats.rankdata([untied, -untied], axis=1))
     assert stats.aurocs(labels, [first, second]) == pytest.approx([roc_auc_score(labels, s) for s in (first, second)])
     assert stats.spearman(first, second) == pytest.approx(scipy_stats.spearmanr(first, second).statistic)
 
 
-def test_intervals_equal_a_plain_loop_whatever_the_block_size(sample, monkeypatch):
+def test_intervals_equal_a_plain_loop_whatever_the_batch_size(sample, monkeypatch):
     labels, first, second = sample
-    monkeypatch.setattr(estimates, "CELLS_PER_BLOCK", 7 * len(labels))
+    monkeypatch.setattr(resampling, "WEIGHTS_PER_BATCH", 7 * len(labels))
 
     def area(scores, rows):
         return plain_auroc(labels[rows], scores[rows])
@@ -48,7 +50,25 @@ def test_intervals_equal_a_plain_loop_whatever_the_block_size(sample, monkeypatc
     assert stats.auroc_difference(labels, first, second, resamples=60) == paired
     assert stats.spearman_interval(first, second, resamples=60) == plain_interval(rho, 37, 60)
     assert stats.mean_interval(first, resamples=60) == plain_interval(lambda rows: first[rows].mean(), 37, 60)
+    ratio = plain_interval(lambda rows: first[rows].sum() / labels[rows].sum(), 37, 60)
+    assert stats.ratio_interval(first, labels, resamples=60) == ratio
     assert stats.bootstrap(np.median, first, resamples=60) == plain_interval(lambda r: np.median(first[r]), 37, 60)
+
+
+def test_scores_that_are_resampled_together_each_keep_their_own_rows(sample):
+    _, first, target = sample
+    baseline = np.roll(first, 1)
+    scores = {"whole": first, "gapped": np.where(np.arange(37) < 9, np.nan, first), "flat": np.ones(37)}
+    found = stats.compare_spearmans(target, scores | {"baseline": baseline}, baseline="baseline", resamples=30)
+
+    def rho(score, rows):
+        return scipy_stats.spearmanr(score[rows], target[rows]).statistic
+
+    assert found["whole"].rho == plain_interval(lambda rows: rho(first, rows), 37, 30)
+    assert found["whole"].gain == plain_interval(lambda rows: rho(first, rows) - rho(baseline, rows), 37, 30)
+    assert found["gapped"].rho == plain_interval(lambda rows: rho(first, 9 + rows), 28, 30)
+    assert found["gapped"].gain == plain_interval(lambda rows: rho(first, 9 + rows) - rho(baseline, 9 + rows), 28, 30)
+    assert np.isnan([found["flat"].rho.value, found["flat"].gain.value, found["baseline"].gain.value]).all()
 
 
 def test_one_class_resamples_are_dropped():
@@ -76,7 +96,7 @@ def test_blocks_are_not_compared_with_each_other(sample):
     )
     shifted[block == 2] = 0  # a constant block has no correlation, and stays out of the mean
     rhos = [stats.spearman(first[block == b], second[block == b]) for b in range(2)]
-    mean = stats.compare_spearmans(np.asarray, second, shifted, blocks=block)
+    mean = stats.compare_spearmans(second, {"score": shifted}, blocks=block)["score"].rho
     assert (mean.value, mean.n) == pytest.approx((np.mean(rhos), 25))
 
 
@@ -96,6 +116,7 @@ def test_what_cannot_be_estimated_is_nan():
         stats.spearman_interval([1, 1, 1], [1, 2, 3]),
         stats.spearman_interval([np.nan], [1]),
         stats.mean_interval([]),
+        stats.ratio_interval([1, 2], [1, -1]),
         stats.wilson(0, 0),
     ):
         assert np.isnan(estimate[:3]).all()

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from familiar.analysis.method import Method
 from familiar.analysis.stats import auroc_interval, fit_probe, folds, logistic, ngram_scores, splitting, sweep_probe
+from familiar.harness.entities.spelling import ngram_model
 from support.captures import random_names
 
 IN_SAMPLE = Method(selection="in_sample", splits="file_order")
@@ -154,6 +155,18 @@ def test_too_few_names_give_no_sweep(layers):
     assert sweep_probe(stack.__getitem__, range(3), names, np.arange(70) < 2, Method()) is None
     assert sweep_probe(stack.__getitem__, range(3), names, np.arange(70) < 3, Method()) is not None
     assert sweep_probe(stack.__getitem__, [1], names, np.arange(70) < 2, Method()).layer == 1
+
+
+def test_the_spelling_model_equals_a_plain_fit_for_each_fold():
+    names, labels = np.array(random_names(80, np.random.default_rng(0))), np.arange(60) % 3 == 0
+    fold = np.append(folds(names[:60], labels, Method()), [-1] * 20)  # the refit scores the last 20 names
+    expected = np.empty(80)
+    for number in set(fold):
+        training = np.flatnonzero(fold[:60] != number)
+        model = ngram_model().fit(names[training], labels[training])
+        expected[fold == number] = model.decision_function(names[fold == number])
+    assert ngram_scores(names[:60], labels, Method(), scored=names[::-1]) == pytest.approx(expected[::-1])
+    assert ngram_scores(names[:60], labels, Method()) == pytest.approx(expected[:60])
 
 
 def test_the_spelling_model_never_scores_a_name_that_it_learned():
