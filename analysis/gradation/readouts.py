@@ -11,9 +11,9 @@ from familiar.analysis.stats import (
     UNTESTED,
     Cell,
     Chance,
+    ProbeTest,
     cells_chance,
     ngram_scores,
-    probe_chance,
     read_cells,
     sweep_cells,
     sweep_probe,
@@ -48,9 +48,9 @@ class Scorer:
 
     def probe(self, anchors: np.ndarray, layers: int) -> Scored:
         """P(real). The anchors keep their out-of-fold scores, the fabricated ones too."""
-        read = self._records[anchors].residual
-        contrast = (range(layers + 1), self._names[anchors], self._real[anchors], self._method)
-        sweep = sweep_probe(read, *contrast)
+        contrast = (self._names[anchors], self._real[anchors], self._method)
+        test = ProbeTest(self._records[anchors].residual, *contrast)
+        sweep = sweep_probe(test.read, range(layers + 1), *contrast)
         if sweep is None:
             return Scored(anchors, np.full(len(anchors), np.nan))
         decision = np.empty(len(anchors))
@@ -60,7 +60,7 @@ class Scorer:
         )
         cells = [Cell("prompt", "", layer) for layer in sweep.layers]
         profile = dict(zip(cells, sweep.curve.tolist(), strict=True))
-        return Scored(anchors, expit(decision), cells[sweep.layer], probe_chance(read, *contrast), profile)
+        return Scored(anchors, expit(decision), cells[sweep.layer], test.chance(), profile)
 
     def dispersion(self, anchors: np.ndarray) -> Scored:
         return self._best_cell(anchors, *read_cells(self._records, self._method))

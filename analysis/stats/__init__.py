@@ -13,7 +13,7 @@ from familiar.analysis.stats.estimates import (
     wilson,
 )
 from familiar.analysis.stats.logistic import Probe, fit_probe
-from familiar.analysis.stats.permutation import LEVEL, UNTESTED, Chance, cells_chance, probe_chance
+from familiar.analysis.stats.permutation import LEVEL, UNTESTED, Chance, ProbeTest, cells_chance, probe_chance
 from familiar.analysis.stats.probe import ProbeSweep, Read, out_of_fold, sweep_probe
 from familiar.analysis.stats.resampling import (
     Correlation,
@@ -41,6 +41,7 @@ __all__ = [
     "Estimate",
     "Probe",
     "ProbeSweep",
+    "ProbeTest",
     "Read",
     "auroc",
     "auroc_difference",

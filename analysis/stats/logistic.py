@@ -49,30 +49,30 @@ class FoldFitter:
         # The intercept is not penalised, so the origin cannot change a fit. One amid the rows suits float32.
         self._origin = activations.mean(axis=0, dtype=float).astype(np.float32)
         self._centred = (activations - self._origin).astype(np.float32, copy=False)
-        self._sizes = np.bincount(fold)
-        self._means, self._variances = np.empty((2, len(self._sizes), activations.shape[1]))
-        for number in range(len(self._sizes)):
+        self._means, self._variances = np.empty((2, fold.max() + 1, activations.shape[1]))
+        for number in range(fold.max() + 1):
             members = self._centred[fold == number].astype(float)
-            self._means[number], self._variances[number] = members.mean(axis=0), members.var(axis=0)
+            self._means[number] = members.mean(axis=0)
+            members -= self._means[number]
+            self._variances[number] = np.einsum("ij,ij->j", members, members) / len(members)
 
     def probe(self, left_out: tuple[int, ...]) -> Probe:
-        weight, bias = self._fit(left_out)
+        weight, bias = self._fit(~np.isin(self._fold, left_out))
         return Probe(weight, bias - float(self._origin @ weight))
 
     def held_out(self, left_out: tuple[int, ...]) -> np.ndarray:
         """Decision values of the rows in the folds `left_out`, from a fit on the others."""
-        weight, bias = self._fit(left_out)
-        return self._centred[np.isin(self._fold, left_out)] @ weight.astype(np.float32) + np.float64(bias)
+        training = ~np.isin(self._fold, left_out)
+        weight, bias = self._fit(training)
+        return np.asarray((self._centred @ weight.astype(np.float32))[~training] + np.float64(bias))
 
-    def _fit(self, left_out: tuple[int, ...]) -> tuple[np.ndarray, float]:
-        shares = self._sizes.astype(float)
-        shares[list(left_out)] = 0
-        shares /= shares.sum()
+    def _fit(self, training: np.ndarray) -> tuple[np.ndarray, float]:
+        """The weight and bias for centred rows. `training` masks whole folds."""
+        shares = np.bincount(self._fold, weights=training) / training.sum()
         mean = shares @ self._means
         variance = shares @ (self._variances + (self._means - mean) ** 2)
-        varies = variance > (1e-12 * mean) ** 2
+        varies = variance > (1e-12 * mean) ** 2  # a constant column's variance is rounding, not always 0
         scale = np.divide(1, np.sqrt(variance), out=np.zeros_like(variance), where=varies)
-        training = ~np.isin(self._fold, left_out)
         standard = self._centred[training]
         standard -= mean.astype(np.float32)
         standard *= scale.astype(np.float32)
@@ -103,10 +103,10 @@ def _newton(gram: np.ndarray, sign: np.ndarray) -> tuple[np.ndarray, float]:
     loss = len(sign) * np.log(2)
     # Wide data is separable, with margins that grow as the log of the width. Starting there saves steps.
     around = sign * 0.7 * np.log1p(gram.diagonal().mean())
-    for _ in range(NEWTON_STEPS):
+    for step in range(NEWTON_STEPS):
         new_dual, new_intercept = _least_squares_step(gram, sign, around)
         change = gram @ new_dual + new_intercept - decision
-        if around is decision and np.abs(change).max() < TOLERANCE:
+        if step > 0 and np.abs(change).max() < TOLERANCE:
             return new_dual, new_intercept
         for size in 0.5 ** np.arange(40):
             trial_dual, trial = dual + size * (new_dual - dual), decision + size * change

@@ -48,14 +48,30 @@ def probe_chance(
     The statistic is the best layer's out-of-fold AUROC under ridge regression. Its predictions are linear in the
     labels, so one matrix product refits it for every shuffle.
     """
-    design = _shuffle(names, labels, method, blocks)
-    if design is None:
-        return UNTESTED
-    rows, fold, shuffled = design
-    best = np.zeros(len(shuffled))
+    test = ProbeTest(read, names, labels, method, blocks=blocks)
     for layer in layers:
-        best = np.maximum(best, aurocs(shuffled, _ridge_predictions(read(layer)[rows], fold, shuffled)))
-    return _compare(best)
+        test.read(layer)
+    return test.chance()
+
+
+class ProbeTest:
+    """`probe_chance` over the layers that pass through `read`. Given to `sweep_probe`, it saves reading them again."""
+
+    def __init__(
+        self, read: Read, names: Iterable[Any], labels: ArrayLike, method: Method, *, blocks: ArrayLike | None = None
+    ) -> None:
+        self._read, self._design = read, _shuffle(names, labels, method, blocks)
+        self._areas: dict[int, np.ndarray] = {}
+
+    def read(self, layer: int) -> np.ndarray:
+        activations = self._read(layer)
+        if self._design is not None and layer not in self._areas:
+            rows, fold, shuffled = self._design
+            self._areas[layer] = aurocs(shuffled, _ridge_predictions(activations[rows], fold, shuffled))
+        return activations
+
+    def chance(self) -> Chance:
+        return _compare(np.max(list(self._areas.values()), axis=0)) if self._areas else UNTESTED
 
 
 def cells_chance(
@@ -102,9 +118,10 @@ def _shuffle(
 
 def _ridge_predictions(activations: np.ndarray, fold: np.ndarray, labels: np.ndarray) -> np.ndarray:
     # Scaling on all rows reads no label, so it favours the true labels no more than the shuffled ones.
-    centred = activations - activations.mean(axis=0, dtype=float)
-    deviation = centred.std(axis=0)
-    standard = (centred / np.where(deviation > 0, deviation, 1)).astype(np.float32)
+    standard = (activations - activations.mean(axis=0, dtype=float).astype(np.float32)).astype(np.float32, copy=False)
+    standard -= standard.mean(axis=0, dtype=float).astype(np.float32)  # what rounding the first mean left over
+    deviation = np.sqrt(np.einsum("ij,ij->j", standard, standard) / len(standard))
+    standard /= np.where(deviation > 0, deviation, 1)
     gram = (standard @ standard.T).astype(float)
     penalty = RIDGE * max(gram.diagonal().mean(), 1)
     predictions = np.empty(labels.shape)

@@ -20,7 +20,7 @@ WEIGHTS_PER_BATCH = 1 << 16
 """Resamples are drawn in batches of about this many weights, which fit the processor's cache."""
 
 Weighted = Callable[[np.ndarray], np.ndarray]
-"""From float64 weights [resamples, rows] to a statistic of each resample, [..., resamples]."""
+"""From int64 weights [resamples, rows] to a statistic of each resample, [..., resamples]."""
 
 
 class Correlation(NamedTuple):
@@ -41,7 +41,7 @@ def bootstrap(
     rows = np.arange(len(arrays[0]))
 
     def weighted(weights: np.ndarray) -> np.ndarray:
-        drawn = (np.repeat(rows, times) for times in weights.astype(int))
+        drawn = (np.repeat(rows, times) for times in weights)
         return np.array([statistic(*(array[chosen] for array in arrays)) for chosen in drawn], dtype=float)
 
     return _interval(weighted, len(rows), groups, resamples, seed)
@@ -58,8 +58,8 @@ def ratio_interval(
     top: ArrayLike, bottom: ArrayLike, *, groups: ArrayLike | None = None, resamples: int = 1000, seed: int = 0
 ) -> Estimate:
     """The sum of `top` over the sum of `bottom`. NaN where that is 0."""
-    top, bottom = np.asarray(top, dtype=float), np.asarray(bottom, dtype=float)
-    return _interval(lambda weights: _divide(weights @ top, weights @ bottom), len(top), groups, resamples, seed)
+    terms = np.array([top, bottom], dtype=float)
+    return _interval(lambda weights: _divide(*terms @ weights.T), terms.shape[1], groups, resamples, seed)
 
 
 def auroc_interval(
@@ -168,7 +168,7 @@ def _spearmans(target: np.ndarray, scores: list[np.ndarray], members: list[np.nd
     def weighted(weights: np.ndarray) -> np.ndarray:
         total = np.zeros((len(scores), len(weights)))
         for rows, (target_lead, *score_leads) in zip(members, leads, strict=True):
-            drawn, target_ranks = weights.take(rows, axis=1), target_lead(weights)
+            drawn, target_ranks = weights.take(rows, axis=1).astype(float), target_lead(weights)
             target_spread = np.vecdot(drawn * target_ranks, target_ranks)
             for rho, lead in zip(total, score_leads, strict=True):
                 ranks = lead(weights)
@@ -187,9 +187,12 @@ def _lead(values: np.ndarray, rows: np.ndarray, rivals: np.ndarray) -> Callable[
 
     def lead(weights: np.ndarray) -> np.ndarray:
         # `take` keeps the rows adjacent in memory. Indexing would not, and sums along them would be slow.
-        running = np.zeros((len(weights), len(order) + 1))
+        running = np.zeros((len(weights), len(order) + 1), dtype=int)
         np.cumsum(weights.take(order, axis=1), axis=1, out=running[:, 1:])
-        return np.asarray(running.take(below, axis=1) + running.take(not_above, axis=1) - running[:, -1:])
+        net = running.take(below, axis=1)
+        net += running.take(not_above, axis=1)
+        net -= running[:, -1:]
+        return net.astype(float)
 
     return lead
 
@@ -215,7 +218,7 @@ def _interval(weighted: Weighted, n: int, groups: ArrayLike | None, resamples: i
 
 def _resample(weighted: Weighted, n: int, groups: ArrayLike | None, resamples: int, seed: int) -> np.ndarray:
     """The statistic on the rows as they are and then, unless it is NaN or there is one group, on each resample."""
-    observed = weighted(np.ones((1, n)))
+    observed = weighted(np.ones((1, n), dtype=int))
     group = np.arange(n) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
     if np.isnan(observed).all() or group.max() == 0:
         return observed
@@ -231,7 +234,7 @@ def _draws(groups: int, resamples: int, batch: int, seed: int) -> Iterator[np.nd
         size = min(batch, resamples - start)
         drawn = generator.integers(0, groups, (size, groups))
         drawn += groups * np.arange(size)[:, None]
-        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(size, groups).astype(float)
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(size, groups)
 
 
 def _percentiles(values: np.ndarray, n: int) -> Estimate:

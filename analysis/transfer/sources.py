@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import cells_chance, ngram_scores, probe_chance, read_cells, sweep_cells, sweep_probe
+from familiar.analysis.stats import ProbeTest, cells_chance, ngram_scores, read_cells, sweep_cells, sweep_probe
 from familiar.harness.store import Records
 
 CONTRASTS = {"known_vs_fabricated": "fabricated", "known_vs_obscure": "obscure"}
@@ -43,7 +43,6 @@ def fit_source(
     pooled, domains = source.domain is None, entities["domain"].to_numpy(dtype=object)[train]
     strata = (entities["condition"] + "|" + entities["domain"]).to_numpy(dtype=object)[train] if pooled else None
     contrast = (names[train], known[train], method)
-    read = records[source.prompt][train].residual
     found: dict[str, Any] = {"ngram": ngram_scores(*contrast, scored=names, strata=strata)}
 
     def spread(values: Any) -> np.ndarray:
@@ -51,9 +50,10 @@ def fit_source(
         everywhere[train] = values
         return everywhere
 
-    if sweep := sweep_probe(read, range(layers + 1), *contrast, strata=strata, folded=not pooled):
+    test = ProbeTest(records[source.prompt][train].residual, *contrast, blocks=domains)
+    if sweep := sweep_probe(test.read, range(layers + 1), *contrast, strata=strata, folded=not pooled):
         found["probe.layer"], found["probe.within"] = sweep.layer, spread(sweep.held_out)
-        found["probe.p_value"] = probe_chance(read, range(layers + 1), *contrast, blocks=domains).p_value
+        found["probe.p_value"] = test.chance().p_value
         found["fold"] = spread([sweep.fold_of[name] for name in names[train]])
         for prompt, captured in records.items():
             found[f"probe.under.{prompt}"] = (
@@ -65,10 +65,8 @@ def fit_source(
         return found
     cells, values = read_cells(records[source.prompt], method, ["prompt"])
     if chosen := sweep_cells(values[train], *contrast):
-        found["dispersion.layer"], found["dispersion.within"] = (
-            cells[chosen.choice.column].layer,
-            spread(chosen.held_out),
-        )
+        found["dispersion.layer"] = cells[chosen.choice.column].layer
+        found["dispersion.within"] = spread(chosen.held_out)
         found["dispersion.p_value"] = cells_chance(values[train], *contrast).p_value
         for prompt, captured in records.items():
             found[f"dispersion.under.{prompt}"] = chosen.choice(read_cells(captured, method, ["prompt"])[1])

@@ -5,7 +5,16 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import cells_chance, folds, permutation, probe_chance, splits, splitting
+from familiar.analysis.stats import (
+    ProbeTest,
+    cells_chance,
+    folds,
+    permutation,
+    probe_chance,
+    splits,
+    splitting,
+    sweep_probe,
+)
 from support.captures import random_names
 
 METHOD = Method(permutations=99)
@@ -23,6 +32,7 @@ def null_data(seed, rows=50, layers=3, width=24):
 
 def test_one_product_refits_ridge_for_every_shuffle():
     stack, names, labels = null_data(0)
+    stack[0, :, 0], stack[0, :, 1] = 0.1, 1e5 + stack[0, :, 1]  # a constant column, and one far from the origin
     _, fold, shuffled = permutation._shuffle(names, labels, METHOD, None)
     fast = permutation._ridge_predictions(stack[0], fold, shuffled)
     standard = StandardScaler().fit_transform(stack[0])
@@ -30,7 +40,7 @@ def test_one_product_refits_ridge_for_every_shuffle():
     for shuffle in (0, 1, 99):
         for training, held_out in splits(fold):
             targets = shuffled[shuffle, training] - shuffled[shuffle, training].mean()
-            plain = Ridge(permutation.RIDGE * 24, fit_intercept=False).fit(standard[training], targets)
+            plain = Ridge(permutation.RIDGE * 23, fit_intercept=False).fit(standard[training], targets)
             assert fast[shuffle, held_out] == pytest.approx(plain.predict(standard[held_out]), abs=1e-4)
 
 
@@ -49,6 +59,14 @@ def test_a_signal_in_one_layer_is_found():
     stack[1] += 4 * labels[:, None]
     assert probe_chance(stack.__getitem__, range(3), names, labels, METHOD).p_value == 0.01
     assert cells_chance(-stack[1], names, labels, METHOD).p_value == 0.01
+
+
+def test_a_sweep_takes_every_layer_through_the_test():
+    stack, names, labels = null_data(0)
+    test = ProbeTest(stack.__getitem__, names, labels, METHOD)
+    sweep_probe(test.read, range(3), names, labels, METHOD)
+    assert test.chance() == probe_chance(stack.__getitem__, range(3), names, labels, METHOD)
+    assert test.chance().floor > probe_chance(stack.__getitem__, [2], names, labels, METHOD).floor
 
 
 def test_rows_of_one_name_are_shuffled_as_one_and_a_triplet_within_itself():
