@@ -13,7 +13,15 @@ from familiar.analysis.stats.estimates import (
     wilson,
 )
 from familiar.analysis.stats.logistic import Probe, fit_probe
-from familiar.analysis.stats.permutation import LEVEL, UNTESTED, Chance, ProbeTest, cells_chance, probe_chance
+from familiar.analysis.stats.permutation import (
+    LEVEL,
+    UNTESTED,
+    Chance,
+    ProbeTest,
+    cells_chance,
+    ngram_chance,
+    probe_chance,
+)
 from familiar.analysis.stats.probe import ProbeSweep, Read, out_of_fold, sweep_probe
 from familiar.analysis.stats.resampling import (
     Correlation,
@@ -55,6 +63,7 @@ __all__ = [
     "fit_probe",
     "folds",
     "mean_interval",
+    "ngram_chance",
     "ngram_scores",
     "out_of_fold",
     "probe_chance",

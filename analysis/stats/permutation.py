@@ -15,10 +15,13 @@ from familiar.analysis.method import Method
 from familiar.analysis.stats.estimates import auroc_of_ranks, aurocs, ranks, separation
 from familiar.analysis.stats.probe import Read
 from familiar.analysis.stats.splitting import folds, search_rows, splits
+from familiar.harness.entities.spelling import count_ngrams
 
 LEVEL = 0.05
 RIDGE = 0.1
 """The penalty, as a share of a standardised row's squared norm."""
+NGRAM_PENALTY = 4.0
+"""Ridge's counterpart of the spelling model's C = 1: the logistic loss has a curvature of ¼ at even odds."""
 
 
 class Chance(NamedTuple):
@@ -67,11 +70,32 @@ class ProbeTest:
         activations = self._read(layer)
         if self._design is not None and layer not in self._areas:
             rows, fold, shuffled = self._design
-            self._areas[layer] = aurocs(shuffled, _ridge_predictions(activations[rows], fold, shuffled))
+            gram = _standardised_gram(activations[rows])
+            penalty = RIDGE * max(gram.diagonal().mean(), 1)
+            self._areas[layer] = aurocs(shuffled, _ridge_predictions(gram, penalty, fold, shuffled))
         return activations
 
     def chance(self) -> Chance:
         return _compare(np.max(list(self._areas.values()), axis=0)) if self._areas else UNTESTED
+
+
+def ngram_chance(names: Iterable[str], labels: ArrayLike, method: Method) -> Chance:
+    """Can the labels be read from the names' spelling? As `probe_chance`, on the TF-IDF of their n-grams."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    names = list(names)
+    design = _shuffle(names, labels, method, None)
+    if design is None:
+        return UNTESTED
+    rows, fold, shuffled = design
+    counts = count_ngrams(names[row] for row in rows)
+    if not counts.shape[1]:
+        return UNTESTED
+    features = TfidfTransformer().fit_transform(counts)
+    gram = (features @ features.T).toarray()
+    gram -= gram.mean(axis=0)  # with the next line, this centres the features and keeps them sparse
+    gram -= gram.mean(axis=1, keepdims=True)
+    return _compare(aurocs(shuffled, _ridge_predictions(gram, NGRAM_PENALTY, fold, shuffled)))
 
 
 def cells_chance(
@@ -116,14 +140,17 @@ def _shuffle(
     return rows, fold, shuffled
 
 
-def _ridge_predictions(activations: np.ndarray, fold: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _standardised_gram(activations: np.ndarray) -> np.ndarray:
     # Scaling on all rows reads no label, so it favours the true labels no more than the shuffled ones.
     standard = (activations - activations.mean(axis=0, dtype=float).astype(np.float32)).astype(np.float32, copy=False)
     standard -= standard.mean(axis=0, dtype=float).astype(np.float32)  # what rounding the first mean left over
     deviation = np.sqrt(np.einsum("ij,ij->j", standard, standard) / len(standard))
     standard /= np.where(deviation > 0, deviation, 1)
-    gram = (standard @ standard.T).astype(float)
-    penalty = RIDGE * max(gram.diagonal().mean(), 1)
+    return np.asarray(standard @ standard.T, dtype=float)
+
+
+def _ridge_predictions(gram: np.ndarray, penalty: float, fold: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Out-of-fold predictions for each row of `labels` [shuffles, rows], from the Gram matrix of centred features."""
     predictions = np.empty(labels.shape)
     for training, held_out in splits(fold):
         system = gram[np.ix_(training, training)] + penalty * np.eye(len(training))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
 from familiar.analysis.method import Method
@@ -9,12 +10,14 @@ from familiar.analysis.stats import (
     ProbeTest,
     cells_chance,
     folds,
+    ngram_chance,
     permutation,
     probe_chance,
     splits,
     splitting,
     sweep_probe,
 )
+from familiar.harness.entities.spelling import ngram_model
 from support.captures import random_names
 
 METHOD = Method(permutations=99)
@@ -34,13 +37,13 @@ def test_one_product_refits_ridge_for_every_shuffle():
     stack, names, labels = null_data(0)
     stack[0, :, 0], stack[0, :, 1] = 0.1, 1e5 + stack[0, :, 1]  # a constant column, and one far from the origin
     _, fold, shuffled = permutation._shuffle(names, labels, METHOD, None)
-    fast = permutation._ridge_predictions(stack[0], fold, shuffled)
+    fast = permutation._ridge_predictions(permutation._standardised_gram(stack[0]), 2.5, fold, shuffled)
     standard = StandardScaler().fit_transform(stack[0])
     assert (shuffled[0] == labels).all()
     for shuffle in (0, 1, 99):
         for training, held_out in splits(fold):
             targets = shuffled[shuffle, training] - shuffled[shuffle, training].mean()
-            plain = Ridge(permutation.RIDGE * 23, fit_intercept=False).fit(standard[training], targets)
+            plain = Ridge(2.5, fit_intercept=False).fit(standard[training], targets)
             assert fast[shuffle, held_out] == pytest.approx(plain.predict(standard[held_out]), abs=1e-4)
 
 
@@ -67,6 +70,24 @@ def test_a_sweep_takes_every_layer_through_the_test():
     sweep_probe(test.read, range(3), names, labels, METHOD)
     assert test.chance() == probe_chance(stack.__getitem__, range(3), names, labels, METHOD)
     assert test.chance().floor > probe_chance(stack.__getitem__, [2], names, labels, METHOD).floor
+
+
+def test_the_spelling_test_equals_a_plain_refit_for_every_shuffle():
+    _, names, labels = null_data(0)
+    method = Method(permutations=19)
+    _, fold, shuffled = permutation._shuffle(names, labels, method, None)
+    features = ngram_model()[0].fit_transform(names).toarray()
+    features -= features.mean(axis=0)
+    predictions = np.empty(shuffled.shape)
+    for training, held_out in splits(fold):
+        plain = Ridge(4, fit_intercept=False).fit(features[training], shuffled.T[training] - labels[training].mean())
+        predictions[:, held_out] = plain.predict(features[held_out]).T
+    areas = np.array(list(map(roc_auc_score, shuffled, predictions)))
+    expected = np.mean(areas >= areas[0] - 1e-12), np.quantile(areas[1:], 0.95)
+    assert ngram_chance(names, labels, method) == pytest.approx(expected)
+    marked = [name + "ski" * label for name, label in zip(names, labels.tolist(), strict=True)]
+    assert ngram_chance(marked, labels, METHOD).p_value == 0.01
+    assert np.isnan(ngram_chance("abcdef", [True, False] * 3, METHOD).p_value)  # no n-gram is shared
 
 
 def test_rows_of_one_name_are_shuffled_as_one_and_a_triplet_within_itself():
