@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -93,22 +93,30 @@ def _start(resources: Resources, stack: ExitStack) -> None:
     home = str(Path.home())
     inherited = {
         "HOME": private_home,
-        "HF_HOME": os.environ.get("HF_HOME")
-        or os.path.join(os.environ.get("XDG_CACHE_HOME") or f"{home}/.cache", "huggingface"),
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or f"{home}/.local",
         "RAY_worker_niceness": "0",  # workers keep the priority that the run was started with
+        # Ray's default is a second, so each round of analyses would import its libraries again.
+        "RAY_idle_worker_killing_time_threshold_ms": "60000",
         "CUDA_VISIBLE_DEVICES": ",".join(gpu.id for gpu in gpus),
     }
     stack.callback(ray.shutdown)
-    with _environment(inherited):
-        _init(
-            address="local",
-            include_dashboard=False,
-            num_cpus=resources.cpus or _usable_cores(),
-            num_gpus=len(gpus),
-            runtime_env={"env_vars": {"HOME": home}},  # workers need the user's hub token and cloud credentials
-        )
+    with _environment(inherited), _lean_node(home):
+        _init(address="local", include_dashboard=False, num_cpus=resources.cpus or _usable_cores(), num_gpus=len(gpus))
     stack.enter_context(_agents_die_with_us())
+
+
+def _lean_node(home: str) -> AbstractContextManager[Any]:
+    """Changes to how Ray starts a node, none of which `ray.init` offers."""
+    from ray._private.node import Node
+
+    return mock.patch.multiple(
+        Node,
+        # Workers need the user's hub token and cloud credentials, and inherit their home from the raylet. A runtime
+        # environment could give it to them too, but doubles the time that each takes to start.
+        start_raylet=_environment({"HOME": home})(Node.start_raylet),
+        start_monitor=lambda node: None,  # the autoscaler, which has nothing to scale and takes a second to stop
+        start_log_monitor=lambda node: None,  # forwards the workers' output, which we do not show
+    )
 
 
 def _init(**options: Any) -> None:

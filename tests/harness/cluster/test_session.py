@@ -41,6 +41,11 @@ def test_workers_and_the_driver_keep_the_users_home(cluster):
     assert ray.get(ray.remote(lambda: os.environ["HOME"]).remote()) == os.environ["HOME"]
 
 
+def test_a_private_ray_runs_no_autoscaler_and_no_log_monitor(cluster):
+    commands = " ".join(word for process in ray_processes() for word in process.cmdline())
+    assert "gcs_server" in commands and "monitor.py" not in commands
+
+
 @pytest.mark.parametrize(
     ("gpus", "visible", "most", "chosen"),
     [
