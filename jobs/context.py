@@ -4,7 +4,6 @@ Every `await` here returns once the items are in the store. Where they cannot be
 it raises Incomplete, which ends the experiment for that model. Experiments therefore need no case for resuming.
 """
 
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -17,6 +16,7 @@ from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Capture, Prompt, Row
 from familiar.harness.store import Records
 from familiar.harness.tasks import task_item
+from familiar.jobs.bounds import Bound
 from familiar.jobs.manifest import Manifest
 from familiar.jobs.planner import Planner
 
@@ -28,9 +28,7 @@ class Context:
         self.method = manifest.study.statistics
         self.inputs = manifest.inputs
         self.experiment = experiment
-        self.expected: Counter[str] = Counter()
-        self.named: dict[str, set[str]] = {}
-        """The keys asked for so far, by stage."""
+        self.bound = Bound()
         self._planner = planner
         self._model = model
         self._scope = self.study.scope(experiment)
@@ -38,7 +36,7 @@ class Context:
     def of(self, experiment: str) -> "Context":
         """This context with another experiment's share of the study."""
         other = Context(self.manifest, self._planner, experiment, self._model)
-        other.expected, other.named = self.expected, self.named
+        other.bound = self.bound
         return other
 
     @property
@@ -63,15 +61,15 @@ class Context:
 
     def prompts(self, entities: pd.DataFrame, name: str | None = None) -> list[Prompt]:
         """One prompt for each row, from the named template or the main one."""
-        settings = self.study.prompts[name or self.prompt_names[0]]
-        return [settings.about(*row) for row in zip(entities["entity"], entities["domain"], strict=True)]
+        return self.study.prompts[name or self.prompt_names[0]].about_each(entities)
 
-    def expect(self, **most: int) -> None:
+    def expect(self, shared: str | None = None, /, **most: int) -> None:
         """Add to the upper bound, by stage, on all the items that this experiment asks for on this model.
 
         Call it before the first `await`: `plan` shows what exceeds the items named so far as depending on results.
+        Experiments that give the same `shared` key mean the same items, which `plan` then counts once.
         """
-        self.expected.update(most)
+        self.bound.expect(most, shared)
 
     async def capture(self, model: ModelPin, entities: pd.DataFrame, prompt: str | None = None) -> Records:
         """The study's standard capture of each row, which all experiments share."""
@@ -83,21 +81,24 @@ class Context:
 
     async def stream(self, model: ModelPin, rows: Iterable[Row]) -> AsyncIterator[tuple[list[int], Records]]:
         """Like `run`, but yields positions in `rows` and their records as each shard arrives."""
-        items = self._note([model_item(model, row) for row in rows])
+        items = [model_item(model, row) for row in rows]
+        self.bound.note(items)
         async for positions in self._planner.arrivals(items):
             yield positions, self._planner.records([items[position] for position in positions])
 
     def start(self, items: Sequence[Item]) -> None:
         """Set items going without waiting for them."""
-        self._planner.request(self._note(items))
+        self.bound.note(items)
+        self._planner.request(items)
 
     async def need(self, items: Sequence[Item], *, optional: bool = False) -> Records:
         """The records of `items`. A judge call that failed is absent from them, and counted as failed.
 
         With `optional`, items that this invocation may not compute are absent too, and do not make it incomplete.
         """
+        self.bound.note(items)
         try:
-            async for _ in self._planner.arrivals(self._note(items)):
+            async for _ in self._planner.arrivals(items):
                 pass
         except Incomplete:
             if not optional:
@@ -119,8 +120,3 @@ class Context:
         lists and scalars. It is stored under the arguments' values and this package's source.
         """
         return (await self.need([task_item(function, args, kwargs, version=None, model=self._model)])).record(0)
-
-    def _note(self, items: Sequence[Item]) -> Sequence[Item]:
-        for item in items:
-            self.named.setdefault(item.stage, set()).add(item.key)
-        return items

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
@@ -23,6 +23,9 @@ from familiar.jobs.experiments.magnitude.settings import MagnitudeSettings
 from familiar.jobs.experiments.steering import SteeringSettings
 from familiar.jobs.experiments.transfer import TransferSettings
 from familiar.judges import Judge, Judges, Rubrics
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 PUBLISHED: dict[str, Any] = {
     "capture": {"mlp_site": "activation"},
@@ -75,8 +78,18 @@ class PromptSettings(Settings):
         return self.templates.get(domain) or self.templates["default"]
 
     def about(self, entity: str, domain: str) -> Prompt:
-        options = {"system": self.system, "chat": self.chat, "prefill": self.prefill, "thinking": self.thinking}
-        return Prompt.about(entity, self.template(domain), **options)
+        return Prompt.about(
+            entity,
+            self.template(domain),
+            system=self.system,
+            chat=self.chat,
+            prefill=self.prefill,
+            thinking=self.thinking,
+        )
+
+    def about_each(self, entities: "pd.DataFrame") -> list[Prompt]:
+        """One prompt for each row of an entity table."""
+        return list(map(self.about, entities["entity"].tolist(), entities["domain"].tolist()))
 
 
 class CaptureSettings(Settings):
@@ -144,8 +157,8 @@ class Study(Settings):
             scope = self.scope(name)
             if scope.needs_entities and not (self.entities and self.prompts):
                 raise ValueError(f"{'prompts' if self.entities else 'entities'}: this is required.")
-            require_known(scope.models or (), names, f"{name}.models")
-            require_known(scope.prompts or (), self.prompts, f"{name}.prompts")
+            _require_known(scope.models or (), names, f"{name}.models")
+            _require_known(scope.prompts or (), self.prompts, f"{name}.prompts")
         return self
 
     def scope(self, experiment: str) -> Scope:
@@ -153,7 +166,7 @@ class Study(Settings):
         return settings
 
 
-def require_known(names: Iterable[str], choices: Iterable[str], place: str) -> None:
+def _require_known(names: Iterable[str], choices: Iterable[str], place: str) -> None:
     choices = list(choices)
     for name in names:
         if name not in choices:

@@ -15,6 +15,7 @@ from familiar.harness.errors import Incomplete, UserError
 from familiar.harness.pins import ModelPin
 from familiar.harness.store import DamagedShardError
 from familiar.jobs import entity_audit
+from familiar.jobs.bounds import Bound, still_to_name
 from familiar.jobs.comparison import Publication
 from familiar.jobs.context import Context
 from familiar.jobs.experiments import NAMES, experiment
@@ -39,12 +40,12 @@ class Sweep:
         self.manifest = manifest
         self.planner = planner
         self.parts: dict[str, Part] = {name: Part() for name in NAMES if name in manifest.study.experiments}
-        self.contexts: dict[tuple[str, str], Context] = {}
-        """By experiment and model, until the experiment has its result for that model."""
         self.unfinished: dict[tuple[str, str], str] = {}
         """Why an experiment has no result for a model. The model is "" for what joins the models."""
         self.errors = 0
         """How many of those are not just for want of items."""
+        self._bounds: dict[str, dict[str, Bound]] = {name: {} for name in manifest.models}
+        """By model and experiment, until the experiment has its result for that model."""
 
     async def run(self) -> None:
         steps = [self._run_experiment(name) for name in self.parts]
@@ -57,16 +58,10 @@ class Sweep:
 
     def still_to_name(self, model: str | None = None) -> dict[str, int]:
         """By stage, at most how many further items depend on results that are not there yet."""
-        further = {
-            place: context.expected - Counter({stage: len(keys) for stage, keys in context.named.items()})
-            for place, context in self.contexts.items()
-            if model in (None, place[1])
-        }
-        total = sum(further.values(), Counter())
-        for (name, owner), counts in further.items():  # gating asks for the answers and verdicts that behaviour does
-            if name == "gating":
-                total -= counts & further.get(("behaviour", owner), Counter())
-        return dict(total)
+        further: Counter[str] = Counter()
+        for name in [model] if model else self._bounds:
+            further += still_to_name(list(self._bounds[name].values()))
+        return dict(further)
 
     async def _run_experiment(self, name: str) -> None:
         context = Context(self.manifest, self.planner, name)
@@ -88,9 +83,10 @@ class Sweep:
             await self._attempt(name, "", self._conclude(name, context, whole))
 
     async def _measure(self, name: str, model: ModelPin) -> Result:
-        context = self.contexts[name, model.name] = Context(self.manifest, self.planner, name, model)
+        context = Context(self.manifest, self.planner, name, model)
+        self._bounds[model.name][name] = context.bound
         result = await experiment(name).measure(context, model)
-        del self.contexts[name, model.name]
+        del self._bounds[model.name][name]
         return result
 
     async def _conclude(self, name: str, context: Context, whole: bool) -> None:

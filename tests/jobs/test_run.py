@@ -114,6 +114,18 @@ def test_an_edit_invalidates_just_what_depends_on_it_and_plan_says_why(clean_run
     assert before == {path: path.stat().st_mtime_ns for path in clean_run.out.rglob("*")}
 
 
+@pytest.mark.parametrize(
+    ("scopes", "prompts_asked"),
+    [({}, 1), ({"gating": {"prompts": "de"}}, 2), ({"behaviour": {"prompts": ["en", "de"]}}, 2)],
+)
+def test_plan_counts_verdicts_once_only_where_experiments_share_them(clean_run, tmp_path, scopes, prompts_asked):
+    keys = clean_run.keys | {"experiments": ["behaviour", "gating"], "gating": {"without": "semantic_entropy"}}
+    keys["prompts"] = {"en": "Where lies {entity}?", "de": "Wo liegt {entity}?"}
+    keys |= {name: keys[name] | scope for name, scope in scopes.items()}
+    work = {row.stage: row for row in jobs.plan(write_study(tmp_path, **keys), clean_run.out).work}
+    assert work["generate"][3:5] == (24 * prompts_asked, 0) and work["judge"].to_name == 24 * prompts_asked
+
+
 def test_a_report_needs_only_the_folder_and_refuses_incomplete_data(clean_run, run_copy):
     shutil.rmtree(run_copy / "results")
     assert jobs.report(run_copy).complete
