@@ -12,11 +12,12 @@ from familiar.harness.store import Shard
 # A stage's recipe version goes up whenever the same row would give a different record.
 _MODEL_STAGES = {Capture: ("capture", 1), Generate: ("generate", 1), Trace: ("trace", 1)}
 MODEL_STAGES = tuple(stage for stage, _ in _MODEL_STAGES.values())
+TASK_STAGES = ("derive", "analyse")
 
 
 class Item(NamedTuple):
     stage: str
-    """One of MODEL_STAGES, `judge`, `derive` or `analyse`."""
+    """One of MODEL_STAGES or TASK_STAGES, or `judge`."""
     table: str
     """Where in the store its record goes."""
     key: str
@@ -25,6 +26,15 @@ class Item(NamedTuple):
     """The model or judge that computes it, or that a derived item is about. It has a `name`, or is None."""
     work: Any
     """What its pool needs to compute it."""
+
+    @property
+    def owner_name(self) -> str:
+        return "" if self.owner is None else str(self.owner.name)
+
+    @property
+    def calls_judge(self) -> bool:
+        """Whether it takes a request to a judge's endpoint, which the gold judge's items do not."""
+        return self.stage == "judge" and not self.owner.offline
 
 
 def model_item(model: ModelPin, row: Row) -> Item:

@@ -66,9 +66,13 @@ def _sized(tag: bytes, data: bytes) -> bytes:
 
 
 def _encode_array(array: np.ndarray) -> bytes:
-    if array.dtype.kind in "OUT":
-        return _encode(array.tolist())
-    return _sized(b"a%a%a" % (array.dtype.str, array.shape), array.tobytes())
+    if array.dtype.kind not in "OUT":
+        return _sized(b"a%a%a" % (array.dtype.str, array.shape), array.tobytes())
+    cells = array.tolist()
+    if array.ndim != 1 or not set(map(type, cells)) <= {str, NoneType}:
+        return _encode(cells)
+    encoded = {text: _encode(text) for text in set(cells)}  # most columns of a tidy table repeat a few labels
+    return b"[%d:%b" % (len(cells), b"".join(map(encoded.__getitem__, cells)))
 
 
 def _encode_fields(fields: Sequence[tuple[str, bytes, Any]], value: Any) -> bytes:

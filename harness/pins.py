@@ -43,6 +43,10 @@ class ModelPin:
     gpus: int | None = None
     trust_remote_code: bool = False
 
+    @property
+    def bytes_per_value(self) -> int:
+        return 2 if self.dtype == "bfloat16" else 4
+
     @cached_property
     def content_key(self) -> str:
         return digest(self.weights.revision, self.adapter and self.adapter.revision, self.dtype, self.date)

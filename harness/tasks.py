@@ -11,8 +11,6 @@ from familiar.harness.items import Item
 from familiar.harness.keys import digest
 from familiar.harness.pins import ModelPin
 
-TASK_STAGES = ("derive", "analyse")
-
 
 class Call(NamedTuple):
     function: Callable[..., dict[str, Any]]

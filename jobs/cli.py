@@ -1,5 +1,7 @@
 """The `familiar` command."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -7,6 +9,7 @@ from collections.abc import Sequence
 import typer
 
 from familiar.harness.errors import Incomplete, UserError
+from familiar.harness.garbage import collecting_rarely
 from familiar.jobs.commands import entities, gate, judge, study
 from familiar.jobs.commands.printing import INCOMPLETE
 
@@ -33,7 +36,9 @@ class _ToStderr(logging.Handler):
         print(self.format(record), file=sys.stderr, flush=True)
 
 
+@collecting_rarely()
 def main(arguments: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # or Python spends its last second looking for cycles among all that was imported
     log = logging.getLogger("familiar")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)

@@ -27,13 +27,9 @@ log = logging.getLogger(__name__)
 _REPAIRS = 3
 
 
-def needs_no_model(item: Item) -> bool:
-    return item.stage not in MODEL_STAGES
-
-
 def costs_nothing(item: Item) -> bool:
     """True of what `report` may compute: no model, and no call to a judge."""
-    return needs_no_model(item) and (item.stage != "judge" or item.owner.offline)
+    return item.stage not in MODEL_STAGES and not item.calls_judge
 
 
 def execute(

@@ -1,10 +1,10 @@
 """What a run would compute and cost. Nothing is computed or written, and no weights are loaded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from familiar.harness.cluster import Resources
 from familiar.harness.items import MODEL_STAGES
@@ -17,6 +17,7 @@ from familiar.jobs.layout import Location
 from familiar.jobs.manifest import Manifest
 from familiar.jobs.resolve import StudyLike, load_study, previous_manifest, resolve
 from familiar.jobs.studies import DatasetUnavailable
+from familiar.jobs.sweep import Sweep
 from familiar.judges import Cost, estimate_cost, missing_key
 
 _SAMPLE = 200
@@ -60,39 +61,43 @@ def plan(study: StudyLike, out: Location, *, resources: Resources | None = None)
         settings, warnings = load_study(error.stand_in), [f"The figures assume a table of the right shape. {error}"]
     manifest = resolve(settings, folder, previous, resources or Resources(), stand_ins=True)
     sweep = dry_sweep(folder, manifest)
-    items = sweep.planner.items
-    missing = [items[key] for key, state in sweep.planner.states.items() if state != "cached"]
-    named = Counter((item.stage, getattr(item.owner, "name", "")) for item in items.values())
-
-    work = []
-    for name, pin in manifest.models.items():
-        rows = {stage: [i.work for i in missing if i.stage == stage and i.owner.name == name] for stage in MODEL_STAGES}
-        further = sweep.still_to_name(name)
-        prompts = [row.prompt for stage in MODEL_STAGES for row in rows[stage]] or _some_prompts(manifest)
-        busy = any(rows[stage] or stage in further for stage in MODEL_STAGES)
-        prompt_tokens = _mean_tokens(pin, prompts, name not in manifest.unreachable) if busy else 0
-        for stage in MODEL_STAGES:
-            new, more = len(rows[stage]), further.get(stage, 0)
-            if named[stage, name] or more:
-                tokens, size = _each(manifest, pin, stage, rows[stage], prompt_tokens)
-                total = new + more
-                work.append(
-                    Work(stage, name, named[stage, name] - new, new, more, round(total * tokens), round(total * size))
-                )
-    to_judge = Counter(item.owner.name for item in missing if item.stage == "judge")
-    for judge in manifest.judges:
-        if count := named["judge", judge.name]:
-            work.append(Work("judge", judge.name, count - to_judge[judge.name], to_judge[judge.name], 0, 0, 0))
+    missing = sweep.planner.uncached()
     further_calls = sweep.still_to_name().get("judge", 0)
-    if further_calls:
-        work.append(Work("judge", "all judges", 0, 0, further_calls, 0, 0))
-
     costs = estimate_cost(missing, manifest.judges, further_calls, settings.behaviour.max_new_tokens, settings.rubrics)
     warnings += _out_of_reach(manifest)
     calling = {cost.judge for cost in costs}
     warnings += [why for judge in manifest.judges if judge.name in calling and (why := missing_key(judge))]
     unfinished: list[str] = list(dict.fromkeys(name for name, _ in sweep.unfinished if name in settings.experiments))
-    return Plan(work, costs, describe_changes(previous, manifest) if previous else [], unfinished, warnings)
+    return Plan(_work(sweep), costs, describe_changes(previous, manifest) if previous else [], unfinished, warnings)
+
+
+def _work(sweep: Sweep) -> list[Work]:
+    manifest = sweep.manifest
+    named = Counter((item.stage, item.owner_name) for item in sweep.planner.items.values())
+    missing: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+    for item in sweep.planner.uncached():
+        missing[item.stage, item.owner_name].append(item.work)
+
+    def count(stage: str, owner: str, more: int = 0, tokens_each: float = 0, bytes_each: float = 0) -> Work:
+        new = len(missing[stage, owner])
+        tokens, size = round((new + more) * tokens_each), round((new + more) * bytes_each)
+        return Work(stage, owner, named[stage, owner] - new, new, more, tokens, size)
+
+    work = []
+    for name, pin in manifest.models.items():
+        further = sweep.still_to_name(name)
+        prompts = [row.prompt for stage in MODEL_STAGES for row in missing[stage, name]]
+        if not prompts and further.keys() & MODEL_STAGES:
+            prompts = _some_prompts(manifest)
+        prompt_tokens = _mean_tokens(pin, prompts, name not in manifest.unreachable)
+        for stage in MODEL_STAGES:
+            if named[stage, name] or stage in further:
+                typical = _typical_item(manifest, pin, stage, missing[stage, name], prompt_tokens)
+                work.append(count(stage, name, further.get(stage, 0), *typical))
+    work += [count("judge", judge.name) for judge in manifest.judges if named["judge", judge.name]]
+    if further_calls := sweep.still_to_name().get("judge"):
+        work.append(count("judge", "all judges", further_calls))
+    return work
 
 
 def _out_of_reach(manifest: Manifest) -> list[str]:
@@ -108,11 +113,8 @@ def _out_of_reach(manifest: Manifest) -> list[str]:
 
 
 def _some_prompts(manifest: Manifest) -> list[Prompt]:
-    table = manifest.entities.head(_SAMPLE)
-    templates = list(manifest.study.prompts.values())[:1]
-    return [
-        template.about(*row) for template in templates for row in zip(table["entity"], table["domain"], strict=True)
-    ]
+    main = next(iter(manifest.study.prompts.values()), None)
+    return main.about_each(manifest.entities.head(_SAMPLE)) if main else []
 
 
 def _mean_tokens(pin: ModelPin, prompts: Sequence[Prompt], reachable: bool) -> float:
@@ -126,22 +128,24 @@ def _mean_tokens(pin: ModelPin, prompts: Sequence[Prompt], reachable: bool) -> f
     return fmean(len(rendered.ids) for rendered in Renderer(load_tokenizer(pin), pin.date).render(sample))
 
 
-def _each(
+def _typical_item(
     manifest: Manifest, pin: ModelPin, stage: str, rows: Sequence[Row], prompt_tokens: float
 ) -> tuple[float, float]:
     """The tokens and stored bytes of a typical item."""
-    vector = pin.width * (2 if pin.dtype == "bfloat16" else 4)
+    vector = pin.width * pin.bytes_per_value
     answer = float(manifest.study.behaviour.max_new_tokens)
     if stage == "generate":
         answer = fmean([row.decoding.max_new_tokens for row in rows if isinstance(row, Generate)] or [answer])
         return prompt_tokens + answer, 100 + 4 * answer
     if stage == "trace":
         return prompt_tokens + answer, vector + 64 * answer
+    kinds = Counter([row.readouts for row in rows if isinstance(row, Capture)] or [manifest.study.capture.readouts])
     sizes = []
-    for readouts in [row.readouts for row in rows if isinstance(row, Capture)] or [manifest.study.capture.readouts]:
+    for readouts in kinds:
         layers = (
             len(readouts.residual) if isinstance(readouts.residual, tuple) else readouts.residual * (pin.layers + 1)
         )
+        # Residuals, three MLP statistics and attention entropies are kept at both points; the last two in float32.
         per_block = 6 + 2 * pin.heads * readouts.heads + pin.heads * readouts.entity_attention
         sizes.append(vector * (2 * layers + len(readouts.tokens) * prompt_tokens) + 4 * pin.layers * per_block)
-    return prompt_tokens, fmean(sizes)
+    return prompt_tokens, fmean(sizes, list(kinds.values()))

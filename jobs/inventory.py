@@ -2,15 +2,16 @@
 
 import io
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from familiar.harness.items import Item
+from familiar.harness.items import TASK_STAGES, Item
 from familiar.harness.store import Folder, Store
 from familiar.jobs.layout import FAILURES, RUN, WANTED, Location, read_manifest
 
@@ -34,7 +35,8 @@ class FailedItem(NamedTuple):
 @dataclass(frozen=True)
 class Status:
     state: str
-    """Of the latest invocation: `running` (or killed), `interrupted`, `incomplete` or `complete`."""
+    """Of the latest invocation: `running` or `writing` its results (or killed meanwhile), `interrupted`, `incomplete`
+    or `complete`."""
     stages: list[StageStatus]
     failures: list[FailedItem]
     still_to_name: dict[str, int]
@@ -54,12 +56,14 @@ def status(out: Location) -> Status:
         return Status(run.get("status", "running"), [], [], {})
     wanted, store = pq.ParquetFile(io.BytesIO(folder.read(WANTED))).read(), Store(folder)
     tried = store.index(FAILURES)
-    counts: dict[tuple[str, str], Counter[str]] = {}
+    stored = cache(store.index)
+    counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     failed = []
     for stage, owner, table, key in zip(*(column.to_pylist() for column in wanted.columns), strict=True):
-        state = "done" if key in store.index(table) else "failed" if key in tried else "missing"
-        counts.setdefault((stage, owner), Counter())[state] += 1
-        failed += [key] if state == "failed" else []
+        state = "done" if key in stored(table) else "failed" if key in tried else "missing"
+        counts[stage, owner][state] += 1
+        if state == "failed":
+            failed.append(key)
     records = store.records(FAILURES, failed)
     failures = [FailedItem(*row) for row in zip(*map(records.column, FailedItem._fields), strict=True)]
     stages = [StageStatus(*place, count["done"], count["missing"], count["failed"]) for place, count in counts.items()]
@@ -72,7 +76,7 @@ def status(out: Location) -> Status:
 def write_wanted(folder: Folder, items: Sequence[Item], still_to_name: Mapping[str, int]) -> None:
     columns = {
         "stage": [item.stage for item in items],
-        "owner": ["" if item.stage in ("derive", "analyse") else item.owner.name for item in items],
+        "owner": ["" if item.stage in TASK_STAGES else item.owner_name for item in items],
         "table": [item.table for item in items],
         "key": [item.key for item in items],
     }

@@ -9,7 +9,7 @@ import pandas as pd
 from familiar.harness.checkpoints import download
 from familiar.harness.cluster import Resources
 from familiar.harness.errors import UserError
-from familiar.harness.items import Item, model_item
+from familiar.harness.items import model_item
 from familiar.harness.models import Pinboard
 from familiar.harness.rows import Capture, Point
 from familiar.harness.settings import nearest
@@ -43,11 +43,7 @@ def run(study: StudyLike, out: Location, *, judging: bool = True, resources: Res
         manifest.save(folder)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror or error}.") from error
-
-    def allowed(item: Item) -> bool:
-        return judging or item.stage != "judge" or item.owner.offline
-
-    return execute(folder, manifest, allowed, resources)
+    return execute(folder, manifest, lambda item: judging or not item.calls_judge, resources)
 
 
 def _require_keys(folder: Folder, manifest: Manifest) -> None:
@@ -56,8 +52,7 @@ def _require_keys(folder: Folder, manifest: Manifest) -> None:
     if not keyless:
         return
     sweep = dry_sweep(folder, manifest)
-    lacking = (sweep.planner.items[key] for key, state in sweep.planner.states.items() if state != "cached")
-    asked = {item.owner.name for item in lacking if item.stage == "judge"}
+    asked = {item.owner_name for item in sweep.planner.uncached() if item.stage == "judge"}
     more_to_come = "judge" in sweep.still_to_name()
     if reasons := [reason for judge, reason in keyless.items() if more_to_come or judge.name in asked]:
         raise UserError(
@@ -84,7 +79,7 @@ def fetch(study: StudyLike, out: Location | None = None) -> dict[str, str]:
     folders, faults = {}, []
     for source in settings.models:
         try:
-            pin = pinboard.pin(source, "float32", str)
+            pin = pinboard.pin(source, "auto", lambda: "float32")  # the files are the same in any dtype
             folders[source.name] = download(pin.weights)
             if pin.adapter:
                 download(pin.adapter)
@@ -118,8 +113,9 @@ def load_activations(
     for what, given, choices in (("point", point, ("prompt", "entity")), ("prompt", prompt, study.prompts)):
         if given not in choices:
             raise UserError(f"There is no {what} {given!r}. {nearest(given, choices)}")
-    prompts = map(study.prompts[prompt].about, table["entity"], table["domain"])
-    records = Planner(Store(folder)).records([model_item(pin, Capture(p, study.capture.readouts)) for p in prompts])
+    readouts = study.capture.readouts
+    items = [model_item(pin, Capture(text, readouts)) for text in study.prompts[prompt].about_each(table)]
+    records = Planner(Store(folder)).records(items)
     present = records.present
     if not present.any():
         raise UserError(f"{folder} holds no activations of {pin.name} under the prompt {prompt!r}.")

@@ -103,6 +103,10 @@ class Planner:
         if lacking:
             raise Incomplete(f"{lacking:,} of its items {'is' if lacking == 1 else 'are'} not in the store")
 
+    def uncached(self) -> list[Item]:
+        """The items asked for that the store did not hold at the time."""
+        return [self.items[key] for key, state in self.states.items() if state != "cached"]
+
     def records(self, items: Sequence[Item]) -> Records:
         return Records(self.store.folder, [self.store.index(item.table).get(item.key) for item in items])
 
@@ -114,7 +118,7 @@ class Planner:
         records = {
             failure.item.key: {
                 "stage": failure.item.stage,
-                "owner": getattr(failure.item.owner, "name", ""),
+                "owner": failure.item.owner_name,
                 "label": failure.label,
                 "reason": failure.reason,
                 "raw": failure.raw,

@@ -33,8 +33,8 @@ class Pools:
                 for item in await self._queue.get():
                     by_stage.setdefault(item.stage, []).append(item)
                 for stage, items in by_stage.items():
-                    if stage != "judge" or not all(item.owner.offline for item in items):
-                        _ = self._survey
+                    if stage != "judge" or any(item.calls_judge for item in items):
+                        _ = self._survey  # starts Ray
                     self._pool(stage).submit(items)
 
     def _pool(self, stage: str) -> Pool:

@@ -106,7 +106,7 @@ def describe_problems(sweep: Sweep) -> list[str]:
     problems += [f"{reason} ({count:,} items not done)" for reason, count in planner.halts.items()]
     named: Counter[str] = Counter()
     for failure in planner.failures:
-        stage, owner = failure.item.stage, getattr(failure.item.owner, "name", None)
+        stage, owner = failure.item.stage, failure.item.owner_name
         named[stage] += 1
         if named[stage] <= _NAMED_FAILURES:
             problems.append(
@@ -144,7 +144,7 @@ def _facts(manifest: Manifest, engines: list[str]) -> dict[str, str]:
         facts[f"Model {name}"] = f"{origin} at {pin.weights.revision[:12]}, {pin.dtype}, {pin.layers} layers"
     for name, prompt in study.prompts.items():
         facts[f"Prompt {name}"] = " · ".join(dict.fromkeys(prompt.templates.values()))
-    if {"behaviour", "gating"} & set(study.experiments):
+    if {"behaviour", "gating", "magnitude"} & set(study.experiments):
         facts["Labels from"] = manifest.label_judge.name
     if engines:
         facts["Models ran on"] = "; ".join(engines)

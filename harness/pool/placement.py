@@ -23,7 +23,7 @@ class Seat:
 
 def bytes_needed(model: ModelPin) -> float:
     """The weights, and room for a useful batch."""
-    return model.parameters * (2 if model.dtype == "bfloat16" else 4) * 1.1 + _GIB
+    return model.parameters * model.bytes_per_value * 1.1 + _GIB
 
 
 def gpus_needed(model: ModelPin, node: Node) -> int:
@@ -74,11 +74,15 @@ class Placement:
         return Seat(node, 0, node.cpus / copies, bytes_needed(model))
 
     def most_copies(self, model: ModelPin, nodes: Collection[Node], shapes: Sequence[dict[str, float]]) -> int:
-        """How many copies could come to share a model's work. A cluster that we joined may always gain nodes."""
+        """How many copies could come to share a model's work.
+
+        This guesses that a cluster which we joined may double, and one with an autoscaler (`shapes`) quadruple.
+        """
         seats = [seat for node in nodes if (seat := self.seat_on(model, node, len(nodes)))]
         room = sum(seat.node.gpus // seat.gpus if seat.gpus else round(seat.node.cpus / seat.cores) for seat in seats)
         room *= 4 if shapes else 2 if self.resources.joins else 1
-        return min([room, *filter(None, (self.resources.workers, self.on_gpus and self.resources.gpus))])
+        limits = (self.resources.workers, self.resources.gpus if self.on_gpus else None)
+        return min([room, *filter(None, limits)])
 
     def gpus_to_launch(self, model: ModelPin, nodes: Collection[Node], shapes: Sequence[dict[str, float]]) -> int:
         """How many GPUs to ask the autoscaler for, for one copy; 0 if no node that it can add would do.

@@ -6,19 +6,26 @@ import traceback
 import uuid
 from collections import Counter, deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import ray
 from threadpoolctl import threadpool_limits
 
 from familiar.harness.cluster.nodes import Node, Survey, is_alive, on_node
-from familiar.harness.errors import UserError
+from familiar.harness.garbage import collecting_rarely
 from familiar.harness.items import Failure, Item, Outcomes
 from familiar.harness.pins import ModelPin
 from familiar.harness.pool.backlog import TRIES
+from familiar.harness.pool.worker import Fault
 from familiar.harness.store import DamagedShardError, Folder, Shard, Store, encode
 from familiar.harness.tasks import Call
 
 _TICK_SECONDS = 0.02
+
+
+class _Error(NamedTuple):
+    reason: str
+    traceback: str
 
 
 class TaskPool:
@@ -34,19 +41,20 @@ class TaskPool:
         self._waiting: deque[Item] = deque()
         self._running: Counter[str] = Counter()
         self._deaths: Counter[str] = Counter()
-        self._deriving: Counter[str] = Counter()
+        self._deriving: dict[str, ModelPin | None] = {}
+        """The model that each unfinished `derive` item is about, by the item's key."""
         self._sees_store: dict[str, bool] = {}
 
     def submit(self, items: Sequence[Item]) -> None:
         for item in items:
             if item.stage == "derive":  # a loaded model may be waiting for it
                 self._waiting.appendleft(item)
-                self._deriving[item.owner and item.owner.content_key] += 1
+                self._deriving[item.key] = item.owner
             else:
                 self._waiting.append(item)
 
     def is_deriving(self, model: ModelPin) -> bool:
-        return self._deriving[model.content_key] > 0
+        return any(owner and owner.content_key == model.content_key for owner in self._deriving.values())
 
     async def serve(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -97,34 +105,31 @@ class TaskPool:
             if self._deaths[item.key] < TRIES:
                 self._waiting.append(item)
                 return
-            reply = (f"its worker died: {str(error).strip().splitlines()[-1]}", str(error))
+            reply = _Error(f"its worker died: {str(error).strip().splitlines()[-1]}", str(error))
         finally:
             self._running[node.id] -= 1
         if isinstance(reply, list):
             await self._outcomes.finished(item.table, reply)
-        elif isinstance(reply, str):
-            self._store.damaged.add(reply)
+        elif isinstance(reply, DamagedShardError):
+            self._store.damaged.add(str(reply))
             self._outcomes.halted([item], f"{reply} is damaged.")
         else:
             await self._outcomes.failed([Failure(item, name, *reply)])
-        if item.stage == "derive":
-            self._deriving[item.owner and item.owner.content_key] -= 1
+        self._deriving.pop(item.key, None)
 
 
 @ray.remote(num_cpus=0, max_retries=0)
-def _call(key: str, call: Call) -> list[Shard] | str | tuple[str, str]:
-    """Returns the result's shard, or the name of a damaged shard, or an error with its traceback."""
+def _call(key: str, call: Call) -> list[Shard] | DamagedShardError | _Error:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to a task that asked for none
     try:
-        with threadpool_limits(1):  # many small problems run faster side by side than one at a time on all cores
+        # Many small problems run faster side by side than one at a time on all cores.
+        with threadpool_limits(1), collecting_rarely():
             result = call.function(*call.args, **call.kwargs)
         return encode({key: result})
     except DamagedShardError as error:
-        return str(error)
+        return error
     except Exception as error:
-        return str(error) if isinstance(
-            error, UserError
-        ) else f"{type(error).__name__}: {error}", traceback.format_exc()
+        return _Error(Fault.of(error).message, traceback.format_exc())
 
 
 @ray.remote(num_cpus=0, max_retries=0)

@@ -13,6 +13,7 @@ import numpy as np
 from familiar.harness.checkpoints import require_unchanged
 from familiar.harness.cluster.gpus import visible_gpus
 from familiar.harness.errors import NonFiniteError, UserError
+from familiar.harness.garbage import collecting_rarely
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Record, Row
 from familiar.harness.store import Shard, encode
@@ -47,6 +48,7 @@ class Harvest(NamedTuple):
     fault: Fault | None
 
 
+@collecting_rarely()
 def load_on_worker(pin: ModelPin, threads: int, gpu_memory: float) -> Any:
     for checkpoint in filter(None, (pin.weights, pin.adapter)):
         require_unchanged(checkpoint)

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Location(NamedTuple):
+class Entry(NamedTuple):
+    """Where a record is stored, and the hash of its value."""
+
     shard: str
     row: int
     digest: str
@@ -27,28 +29,28 @@ class Records:
     its item was allowed to fail, as a judge call is.
     """
 
-    def __init__(self, folder: Folder, locations: Sequence[Location | None]) -> None:
+    def __init__(self, folder: Folder, entries: Sequence[Entry | None]) -> None:
         self._folder = folder
-        self._locations = list(locations)
+        self._entries = list(entries)
 
     def __len__(self) -> int:
-        return len(self._locations)
+        return len(self._entries)
 
     def __getitem__(self, which: Any) -> "Records":
         """Select by a slice, positions or a boolean mask."""
         chosen = np.arange(len(self))[which if isinstance(which, slice) else _as_index(which)]
-        return Records(self._folder, [self._locations[position] for position in chosen.tolist()])
+        return Records(self._folder, [self._entries[position] for position in chosen.tolist()])
 
     def __add__(self, other: "Records") -> "Records":
-        return Records(self._folder, self._locations + other._locations)
+        return Records(self._folder, self._entries + other._entries)
 
     @cached_property
     def content_key(self) -> str:
-        return digest("".join(location.digest if location else "-" for location in self._locations))
+        return digest("".join(entry.digest if entry else "-" for entry in self._entries))
 
     @property
     def present(self) -> np.ndarray:
-        return np.array([location is not None for location in self._locations], dtype=bool)
+        return np.array([entry is not None for entry in self._entries], dtype=bool)
 
     def column(self, name: str) -> list[Any]:
         """One value for each record, or None where the record is absent. Arrays may differ in length."""
@@ -69,11 +71,11 @@ class Records:
 
     def record(self, position: int) -> dict[str, Any]:
         """Every field of one record."""
-        location = self._locations[position]
-        if location is None:
+        entry = self._entries[position]
+        if entry is None:
             raise KeyError(f"record {position} is absent")
-        table = read_shard(self._folder, location.shard)
-        return {name: decode(table, name, [location.row])[0] for name in table.column_names[2:]}
+        table = read_shard(self._folder, entry.shard)
+        return {name: decode(table, name, [entry.row])[0] for name in table.column_names[2:]}
 
     def _columns(self, names: Sequence[str]) -> dict[str, list[Any]]:
         columns: dict[str, list[Any]] = {name: [None] * len(self) for name in names}
@@ -86,11 +88,11 @@ class Records:
 
     def _by_shard(self) -> Iterator[tuple[str, list[int], list[int]]]:
         groups: dict[str, tuple[list[int], list[int]]] = {}
-        for position, location in enumerate(self._locations):
-            if location:
-                positions, rows = groups.setdefault(location.shard, ([], []))
+        for position, entry in enumerate(self._entries):
+            if entry:
+                positions, rows = groups.setdefault(entry.shard, ([], []))
                 positions.append(position)
-                rows.append(location.row)
+                rows.append(entry.row)
         return ((shard, *group) for shard, group in groups.items())
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from familiar.harness.store.folder import Folder
-from familiar.harness.store.records import Location, Records
+from familiar.harness.store.records import Entry, Records
 from familiar.harness.store.shards import DamagedShardError, Shard, read_shard
 
 log = logging.getLogger(__name__)
@@ -28,11 +28,11 @@ class Store:
         self.folder = folder
         self.damaged: set[str] = set()
         """The shards found unreadable so far. Their items count as missing."""
-        self._indexes: dict[str, dict[str, Location]] = {}
+        self._indexes: dict[str, dict[str, Entry]] = {}
         self._last_order = 0
         self._lock = threading.RLock()
 
-    def index(self, table: str) -> dict[str, Location]:
+    def index(self, table: str) -> dict[str, Entry]:
         """Where each finished item of a table is, by key."""
         with self._lock:
             if table not in self._indexes:
@@ -60,7 +60,7 @@ class Store:
         which another node could not see yet, as happens on NFS.
         """
         tables = {shard.removeprefix("store/").rpartition("/")[0] for shard in self.damaged}
-        neighbours = {location.shard for table in tables for location in self.index(table).values()}
+        neighbours = {entry.shard for table in tables for entry in self.index(table).values()}
         for shard in neighbours | self.damaged:
             try:
                 read_shard(self.folder, shard)
@@ -77,11 +77,11 @@ class Store:
                 del self._indexes[table]
         return bool(tables)
 
-    def _scan(self, table: str) -> dict[str, Location]:
+    def _scan(self, table: str) -> dict[str, Entry]:
         names = [name for name in self.folder.sizes(f"store/{table}") if _SHARD_NAME.fullmatch(name)]
         self._last_order = max([self._last_order, *(int(name[:20]) for name in names)])
         shards = [f"store/{table}/{name}" for name in names]
-        index: dict[str, Location] = {}
+        index: dict[str, Entry] = {}
         with ThreadPoolExecutor(16) as threads:  # on an object store, each footer is a round trip
             for name, (keys, digests) in zip(shards, threads.map(self._read_keys, shards), strict=True):
                 _add(index, name, keys, digests)
@@ -101,6 +101,6 @@ class Store:
         self.damaged.add(name)
 
 
-def _add(index: dict[str, Location], shard: str, keys: list[str], digests: list[str]) -> None:
+def _add(index: dict[str, Entry], shard: str, keys: list[str], digests: list[str]) -> None:
     for row, (key, value) in enumerate(zip(keys, digests, strict=True)):
-        index.setdefault(key, Location(shard, row, value))
+        index.setdefault(key, Entry(shard, row, value))

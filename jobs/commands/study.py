@@ -70,7 +70,7 @@ def plan(study: Study, out: Out, address: Address = None, gpus: Gpus = None) -> 
 def status(out: Dir) -> None:
     """Count done, missing and failed items per stage, also during a run."""
     found = jobs.status(out)
-    print(f"The latest run is {'running, or was killed' if found.state == 'running' else found.state}.")
+    print(f"The latest run is {found.state}{', or was killed' if found.state in ('running', 'writing') else ''}.")
     print_table(["stage", "for", "done", "missing", "failed"], found.stages, text_columns=2)
     for stage, count in found.still_to_name.items():
         print(f"At most {count:,} more {stage} items depend on these.")

@@ -45,6 +45,12 @@ def test_the_order_of_a_mapping_is_no_part_of_its_key(mapping):
     assert digest(mapping) == digest(dict(reversed(mapping.items())))
 
 
+@seeded
+@given(st.lists(leaves | st.booleans(), max_size=6) | st.lists(st.none() | st.text("ał\0", max_size=2)))
+def test_a_column_of_objects_is_keyed_as_the_list_of_its_cells(cells):
+    assert digest(np.array(cells, dtype=object)) == digest(cells)
+
+
 def test_a_frame_is_keyed_by_its_cells_and_not_its_index():
     frame = pd.DataFrame({"entity": ["a", None], "popularity": [1.0, np.nan], "wrong": pd.array([True, None])})
     assert digest(frame) == digest(frame.set_axis([7, 3])) == digest(frame.copy())
