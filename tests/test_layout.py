@@ -1,6 +1,7 @@
 """Which package may import which, and what must stay light."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,21 +17,47 @@ MAY_IMPORT = {
 }
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported_names(source):
+    """Of every import statement, also inside functions, and of every module that is imported by its name as text."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (f"{'.' * node.level}{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"familiar(\.\w+)+\.?", str(node.value)):
+            yield node.value
+
+
+def forbidden_imports(package, source):
+    """Relative imports and bare folder names are refused too: they would get round the rule."""
+    bare = {"", "pickle", "benchmarks", "support", "tests", *MAY_IMPORT}
+    for name in imported_names(source):
+        top, _, rest = name.partition(".")
+        if top in bare or (top == "familiar" and rest.partition(".")[0] not in MAY_IMPORT[package]):
+            yield name
 
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_point_one_way(package):
-    uses = {(path, name) for path in (ROOT / package).rglob("*.py") for name in imported_names(path)}
-    ours = {(path, name.split(".")[1]) for path, name in uses if name.startswith("familiar.")}
-    assert ours and not {(path, used) for path, used in ours if used not in MAY_IMPORT[package]}
-    assert not {path for path, name in uses if name.partition(".")[0] == "pickle"}
+    found = {path: list(forbidden_imports(package, path.read_bytes())) for path in (ROOT / package).rglob("*.py")}
+    assert found and not {path: names for path, names in found.items() if names}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import familiar.jobs.study",
+        "import familiar",
+        "from familiar import analysis",
+        "def late():\n    from familiar.analysis.stats import auroc",
+        "from ..jobs import study",
+        "from jobs import study",
+        "importlib.import_module('familiar.jobs.study')",
+        "import pickle",
+    ],
+)
+def test_a_wrong_import_is_found_however_it_is_written(source):
+    assert list(forbidden_imports("judges", source))
 
 
 @pytest.mark.parametrize(
