@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from familiar.harness.cluster import Resources, best_dtype
-from familiar.harness.entities import COLUMNS, load_entities
+from familiar.harness.entities import COLUMNS, EarlierRun, load_entities
 from familiar.harness.errors import UserError
 from familiar.harness.models import Pinboard, stand_in
 from familiar.harness.pins import ModelPin
@@ -74,7 +74,8 @@ def resolve(
 
     entities = pd.DataFrame(columns=list(COLUMNS))
     if study.entities:
-        entities = load_entities(study.entities, seed=study.seed, tokenizers=tokenizers)
+        earlier = _earlier_run(study, previous)
+        entities = load_entities(study.entities, seed=study.seed, tokenizers=tokenizers, earlier=earlier)
     _check_domains(study, entities)
     inputs = dict(previous.inputs) if previous else {}
     for name in study.experiments:
@@ -87,6 +88,13 @@ def resolve(
         if check := experiment(name).check:
             check(Context(manifest, Planner(Store(folder)), name))
     return manifest
+
+
+def _earlier_run(study: Study, previous: Manifest | None) -> EarlierRun | None:
+    if previous is None or previous.entities.empty or previous.study.seed != study.seed:
+        return None
+    before, now = ({(model.id, model.revision) for model in each.models} for each in (previous.study, study))
+    return EarlierRun(previous.entities, previous.study.entities, had_every_tokenizer=now <= before)
 
 
 def _added_judges(study: Study, folder: Folder, earlier: Sequence[Judge]) -> tuple[Judge, ...]:

@@ -15,6 +15,8 @@ from familiar.harness.entities.columns import (
     refuse_rows,
     require_filled,
 )
+from familiar.harness.entities.earlier import EarlierRun
+from familiar.harness.entities.fabrication import fabricate_domains, fabricated_rows
 from familiar.harness.entities.limits import MAX_NAME_CHARACTERS, MAX_ROWS
 from familiar.harness.entities.source import TableSource
 from familiar.harness.entities.strata import deciles
@@ -29,27 +31,35 @@ CONDITIONS = {"known": "known", "obscure": "obscure", "fabricated": "fabricated"
 
 
 def load_entities(
-    sources: Sequence[TableSource], *, seed: int, tokenizers: Callable[[], list[Any]] | None = None
+    sources: Sequence[TableSource],
+    *,
+    seed: int,
+    tokenizers: Callable[[], list[Any]] = list,
+    earlier: EarlierRun | None = None,
 ) -> pd.DataFrame:
     """The entities of all tables in file order, then any generated ones, with `COLUMNS` and the files' other columns.
 
-    A row is identified by (domain, entity); a repeated one is refused. `tokenizers` is called only if names are
-    generated, which then match the real ones in token count under each.
+    A row is identified by (domain, entity); a repeated one is refused. `tokenizers` is called only if names have to
+    be matched, which they then are in token count under each. Controls of the `earlier` run stay where they can.
     """
     tables = [_read_source(source) for source in sources]
     entities = _combine(tables)
     _refuse_duplicates(entities, tables)
-    wanted: dict[str, int] = {}
-    for source, table in zip(sources, tables, strict=True):
-        for domain in table["domain"].unique() if source.fabricate else ():
-            wanted[domain] = max(wanted.get(domain, 0), source.fabricate)
-    if not wanted:
+    # By domain, the table that asks for most controls.
+    by_count = sorted(zip(sources, tables, strict=True), key=lambda pair: pair[0].fabricate)
+    asking = {domain: source for source, table in by_count if source.fabricate for domain in table["domain"].unique()}
+    if not asking:
         return entities
-    _check_count(len(entities) + sum(wanted.values()))
-    from familiar.harness.entities.fabrication import fabricate_domains  # brings in scikit-learn
+    _check_count(len(entities) + sum(source.fabricate for source in asking.values()))
 
-    invented = fabricate_domains(entities, wanted, seed=seed, tokenizers=tokenizers() if tokenizers else [])
-    return complete(pd.concat([entities, invented], ignore_index=True))
+    before = {domain: earlier.controls(domain, source) for domain, source in asking.items()} if earlier else {}
+    kept = earlier.undisturbed(before, entities) if earlier else {}
+    controls = fabricated_rows(kept)
+    if counts := {domain: source.fabricate for domain, source in asking.items() if domain not in kept}:
+        settled = pd.concat([entities, controls])
+        matched = fabricate_domains(settled, counts, seed=seed, tokenizers=tokenizers(), earlier=before)
+        controls = pd.concat([controls, matched])
+    return complete(pd.concat([entities, controls.sort_values("domain", kind="stable")]))
 
 
 def read_entities(sources: Sequence[TableSource]) -> pd.DataFrame:

@@ -14,6 +14,7 @@ ENDING = 3
 NEAR_EDITS = 2
 """A fabricated name this close to a real one may be read as a misspelling of it."""
 
+_ACCENTS = re.compile("[\u0300-\u036f]")
 _QUALIFIER = re.compile(r"(?<=\S)(\s*[(（][^()（）]*[)）]|, [^,]+)$")
 
 
@@ -29,7 +30,7 @@ def bare(name: str) -> str:
 
 def fold(name: str) -> str:
     """Without letter case, accents and repeated spaces: names that differ only in those look like one name."""
-    return " ".join(re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name.casefold())).split())
+    return " ".join(_ACCENTS.sub("", unicodedata.normalize("NFKD", name.casefold())).split())
 
 
 def are_personal(names: Sequence[str]) -> bool:
@@ -42,6 +43,8 @@ def near_matches(names: Sequence[str], others: Iterable[str]) -> dict[str, str]:
 
     Qualifiers, letter case and accents are ignored.
     """
+    if not names:
+        return {}
     originals = {fold(bare(other)): other for other in sorted(others)}
     choices = sorted(originals, key=len)
     lengths = np.array([len(choice) for choice in choices])

@@ -9,7 +9,7 @@ from familiar.harness.entities.building.client import Client
 from familiar.harness.entities.building.geonames import GeoNames
 from familiar.harness.entities.building.recipe import Recipe
 from familiar.harness.entities.building.wikidata import Wikidata
-from familiar.harness.entities.fabrication import fabricate
+from familiar.harness.entities.fabrication import fabricate, fabricated_rows
 from familiar.harness.entities.loading import complete
 from familiar.harness.entities.strata import deciles, shuffled
 from familiar.harness.errors import UserError
@@ -54,7 +54,7 @@ def build_domain(
             avoid=avoid,
             screen=source.free,
         )
-        rows.append(pd.DataFrame({"entity": names, "kind": "fabricated"}))
+        rows.append(fabricated_rows({recipe.domain: names}))
     return complete(pd.concat(rows).assign(domain=recipe.domain))
 
 

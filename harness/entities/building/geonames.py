@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,6 @@ class GeoNames:
         self._cities: list[Any] = list(gazetteer.get_cities().values())
         self._countries: dict[str, Any] = gazetteer.get_countries()
         self._continents: dict[str, Any] = gazetteer.get_continents()
-        self._taken = {fold(name) for city in self._cities for name in (city["name"], *city["alternatenames"])}
-        self._taken |= {fold(country["name"]) for country in self._countries.values()}
 
     def pool(self, seed: int) -> pd.DataFrame:
         """Equally many cities from each band of population: most places are small, and a plain sample has no others."""
@@ -82,9 +81,13 @@ class GeoNames:
         """The names that no place in the gazetteer has, in any of its spellings."""
         return [name for name in names if fold(name) not in self._taken]
 
+    @cached_property
+    def _taken(self) -> set[str]:
+        spellings = {name for city in self._cities for name in (city["name"], *city["alternatenames"])}
+        return set(map(fold, spellings | {country["name"] for country in self._countries.values()}))
+
     def _unambiguous(self) -> Iterator[Any]:
-        """Cities with a plain one-word name, so that spelling says little, which neither has rivals nor holds the
-        answer."""
+        """Cities whose name is one plain word, has no rival abroad, and does not hint at the country."""
         namesakes = defaultdict(list)
         for city in self._cities:
             namesakes[fold(city["name"])].append(city)

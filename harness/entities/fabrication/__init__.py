@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from familiar.harness.entities.fabrication.coining import Coiner
 from familiar.harness.entities.fabrication.matching import match
@@ -32,15 +31,19 @@ def fabricate(
     examples: Collection[str] = (),
     avoid: Collection[str] = (),
     screen: Callable[[list[str]], list[str]] | None = None,
+    earlier: Sequence[str] = (),
 ) -> list[str]:
     """`count` new names that match `real` in length, token count, qualifiers and character n-grams.
 
     `examples` are further real names to learn from. No new name is within two edits of one in `real`, `examples`
-    or `avoid`. `screen` returns those of the names it is given that it knows to be free. The result depends on the
-    seed and not on the order of any argument.
+    or `avoid`. `screen` returns those of the names it is given that it knows to be free. Names chosen in an
+    `earlier` run stay, as far as they still match. The result depends on the seed, and not on the order of real names.
     """
     coined = Coiner([*real, *examples]).names(random.Random(seed))
     taken = {*real, *examples, *avoid}
+    near = near_matches(earlier, taken)
+    kept = [name for name in earlier if name not in near]
+    taken.update(kept)
     wanted = max(MIN_CANDIDATES, CANDIDATES_PER_NAME * count)
     candidates: list[str] = []
     for _ in range(10):  # a bound, for names so short that nearly every new one is close to a real one
@@ -50,27 +53,45 @@ def fabricate(
         candidates += screen(batch) if screen else batch
         if len(candidates) >= wanted:
             break
+    candidates = [*kept, *candidates]
     if len(candidates) < 2 * count:
         raise UserError(
             f"{len(real):,} real names support at most {len(candidates) // 2:,} matched fabricated ones, not "
             f"{count:,}. Ask for fewer, add real names, or supply fabricated rows yourself."
         )
     reference = shuffled(set(real), seed)[: max(MIN_REFERENCE, 5 * count)]
-    with threadpool_limits(1):
-        return match(candidates, reference, count, tokenizers, np.random.default_rng(seed))
+    return match(candidates, reference, count, tokenizers, np.random.default_rng(seed), earlier=len(kept))
 
 
 def fabricate_domains(
-    entities: pd.DataFrame, counts: Mapping[str, int], *, seed: int, tokenizers: Sequence[Any]
+    entities: pd.DataFrame,
+    counts: Mapping[str, int],
+    *,
+    seed: int,
+    tokenizers: Sequence[Any],
+    earlier: Mapping[str, Sequence[str]] | None = None,
 ) -> pd.DataFrame:
     """Fabricated rows for each domain in `counts`, far from every name of the table and of the other domains."""
-    rows: list[tuple[str, str]] = []
+    controls: dict[str, list[str]] = {}
+    taken = entities["entity"].tolist()
     for domain in sorted(counts):
         real = entities["entity"][(entities["domain"] == domain) & (entities["kind"] == "real")].tolist()
-        taken = [*entities["entity"].tolist(), *(name for name, _ in rows)]
         try:
-            names = fabricate(real, counts[domain], seed=seed_from(seed, domain), tokenizers=tokenizers, avoid=taken)
+            controls[domain] = fabricate(
+                real,
+                counts[domain],
+                seed=seed_from(seed, domain),
+                tokenizers=tokenizers,
+                avoid=taken,
+                earlier=(earlier or {}).get(domain, ()),
+            )
         except UserError as error:
             raise UserError(f"Domain {domain!r}: {error}") from None
-        rows += [(name, domain) for name in names]
-    return pd.DataFrame(rows, columns=["entity", "domain"]).assign(kind="fabricated")
+        taken += controls[domain]
+    return fabricated_rows(controls)
+
+
+def fabricated_rows(controls: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """From the names of each domain."""
+    rows = [(name, domain, "fabricated") for domain, names in controls.items() for name in names]
+    return pd.DataFrame(rows, columns=["entity", "domain", "kind"], dtype=str)

@@ -1,6 +1,7 @@
 import logging
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 from rapidfuzz.distance import Levenshtein
@@ -11,12 +12,16 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_limits
 
-from familiar.harness.entities import TableSource, load_entities
+from familiar.harness.cluster import Resources
+from familiar.harness.entities import EarlierRun, TableSource, load_entities
 from familiar.harness.entities.fabrication import fabricate, fabricate_domains
 from familiar.harness.entities.fabrication.coining import Coiner
 from familiar.harness.entities.names import Agreement, bare, fold, near_matches, split_qualifier
-from familiar.harness.entities.spelling import ngram_model, token_counts
+from familiar.harness.entities.spelling import count_ngrams, ngram_margins, ngram_model, token_counts
 from familiar.harness.errors import UserError
+from familiar.harness.store import Folder
+from familiar.jobs.resolve import load_study, previous_manifest, resolve
+from support.models import save_tiny_model
 from support.names import CITIES, MEN, WOMEN, fabricate_briefly, load, paper_table, people, vowel_tokenizer
 
 
@@ -75,6 +80,81 @@ def test_a_table_has_its_controls_generated_and_screened_against_every_domain(tm
     assert rows[["domain", "kind", "decile"]][190:].to_numpy().tolist() == [["poets", "fabricated", -1]] * 30
     names = rows["entity"].map(bare).tolist()
     assert min(Levenshtein.distance(new, real) for new in names[190:] for real in names[:190]) > 2
+
+
+@pytest.fixture(scope="module")
+def resume(tmp_path_factory):
+    """Loads an edited table of poets after a first run on 150, and returns the controls of both."""
+    source = TableSource(path=tmp_path_factory.mktemp("poets") / "poets.csv", fabricate=40)
+
+    def load_poets(names, tokenizers, earlier=None):
+        pd.DataFrame({"entity": names}).to_csv(source.path, index=False)
+        return load_entities([source], seed=0, tokenizers=tokenizers, earlier=earlier)
+
+    def controls(names, tokenizers=list, had_every_tokenizer=True, entities=None):
+        earlier = EarlierRun(first if entities is None else entities, [source], had_every_tokenizer)
+        return first["entity"][150:].tolist(), load_poets(names, tokenizers, earlier)["entity"][len(names) :].tolist()
+
+    first = load_poets(people(150), list)
+    return controls
+
+
+def test_a_resume_keeps_its_controls_as_they_are_and_loads_no_tokenizer(resume):
+    unmatched = [f"Control {number}" for number in range(40, 0, -1)]
+    entities = pd.DataFrame({"entity": people(150) + unmatched, "kind": ["real"] * 150 + ["fabricated"] * 40})
+    assert resume(people(150)[::-1], pytest.fail, entities=entities.assign(domain="entities"))[1] == unmatched
+
+
+def test_controls_outlast_further_entities_unless_one_comes_too_near(resume):
+    before, after = resume([*people(150), "Ewa Szymborska", "Adam Mickiewicz"])
+    assert after == before
+    _, after = resume([*people(150), before[0]])
+    assert len(after) == 40 and before[0] not in after
+    assert len(set(before) & set(after)) >= 25
+
+
+def test_a_further_tokenizer_is_matched_by_replacing_some_controls(resume):
+    before, _ = resume(people(150))
+
+    def biased(texts, add_special_tokens):
+        return {"input_ids": [[0] * (1 + (text.strip() in before[:10])) for text in texts]}
+
+    _, after = resume(people(150), lambda: [biased], had_every_tokenizer=False)
+    assert len(set(after) & set(before[:10])) <= 1
+    assert len(set(after) & set(before[10:])) >= 20
+
+
+def test_fabricated_rows_that_a_file_supplied_are_not_taken_for_generated_ones():
+    entities = pd.DataFrame({"entity": ["a", "b", "c"], "kind": ["real", "fabricated", "fabricated"], "domain": "d"})
+    asking = TableSource(path="/new/t.csv", fabricate=1)
+    assert EarlierRun(entities, [TableSource(path="/old/t.csv", fabricate=1)], True).controls("d", asking) == ["c"]
+    assert EarlierRun(entities, [TableSource(path="/old/t.csv")], True).controls("d", asking) == []
+
+
+def test_a_run_folder_keeps_its_controls_until_the_seed_changes(tmp_path, monkeypatch):
+    fabricate_briefly(monkeypatch)
+    pd.DataFrame({"entity": people(60)}).to_csv(tmp_path / "t.csv", index=False)
+    folder, model = Folder(tmp_path / "out"), save_tiny_model(tmp_path / "tiny")
+    study = {"entities": {"path": tmp_path / "t.csv", "fabricate": 6}, "models": model, "prompts": "{entity}?"}
+
+    def resolved(seed):
+        loaded = load_study(study | {"experiments": "behaviour", "dtype": "float32", "seed": seed})
+        return resolve(loaded, folder, previous_manifest(folder), Resources(gpus=0))
+
+    first = resolved(0)
+    first.entities.loc[65, "entity"] = "Coined Otherwise"  # as by another release
+    first.save(folder)
+    pd.testing.assert_frame_equal(resolved(0).entities, first.entities)
+    assert "Coined Otherwise" not in set(resolved(1).entities["entity"])
+
+
+def test_ngrams_counted_once_give_the_decisions_of_the_plain_model():
+    names, labels = people(90), np.arange(60) % 3 == 0
+    counts = count_ngrams(names)
+    plain = ngram_model().fit(names[:60], labels).decision_function(names[60:])
+    np.testing.assert_allclose(ngram_margins(counts[:60], labels, counts[60:]), plain, atol=1e-9)
+    unrelated = count_ngrams(["a", "b", "c"])
+    assert ngram_margins(unrelated[:2], np.array([True, False]), unrelated[2:]).tolist() == [0]
 
 
 @pytest.mark.parametrize("real", [[], ["Paris", "London"], ["東京", "大阪", "京都"]])
