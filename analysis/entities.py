@@ -3,23 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from familiar.analysis.method import Method
 from familiar.analysis.report import Section
-from familiar.analysis.report.words import counted, estimate, listing
-from familiar.analysis.stats import auroc_interval, ngram_scores
+from familiar.analysis.report.words import counted, listing
+from familiar.analysis.shortcuts import MAX_DOMAINS, MAX_PER_CLASS, MIN_PER_CLASS, measure_shortcuts, shortcut_finding
 from familiar.harness.entities.names import Agreement, are_personal, bare, fold, near_matches
-from familiar.harness.entities.spelling import SHORTCUT, surface_features
-from familiar.harness.entities.strata import shuffled
-
-ALL_DOMAINS = "(all)"
-MAX_DOMAINS = 12
-"""Only this many of the largest domains have shortcuts measured on their own."""
-MAX_PER_CLASS = 1_000
-MIN_PER_CLASS = 5
 
 FAULTS = {
     "duplicate": "names repeated within a domain",
@@ -52,7 +43,7 @@ def check_entities(
     return {
         "entity_counts": counts,
         "entity_faults": pd.DataFrame(faults, columns=["fault", "domain", "entity", "detail"], dtype=str),
-        "entity_shortcuts": _shortcuts(table, token_counts or {}, Method.model_validate({"seed": seed})),
+        "entity_shortcuts": measure_shortcuts(table, token_counts or {}, Method.model_validate({"seed": seed})),
     }
 
 
@@ -128,36 +119,6 @@ def _words(text: str) -> str:
     return " " + " ".join(re.findall(r"\w+", fold(text))) + " "
 
 
-def _shortcuts(table: pd.DataFrame, token_counts: Mapping[str, ArrayLike], method: Method) -> pd.DataFrame:
-    tokens = {f"tokens ({name})": np.asarray(counts) for name, counts in token_counts.items()}
-    results = []
-    for domain, contrast, rows in _contrasts(table, method):
-        names, fabricated = rows["entity"].tolist(), rows["fabricated"].to_numpy()
-        features = surface_features(names) | {name: counts[rows.index] for name, counts in tokens.items()}
-        features["ngram"] = ngram_scores(names, fabricated, method)
-        for feature, values in features.items():
-            area = auroc_interval(fabricated, values, groups=names, seed=method.seed)
-            shortcut = abs(area.value - 0.5) > SHORTCUT and (area.low > 0.5 or area.high < 0.5)
-            results.append((domain, contrast, feature, *area, shortcut))
-    types = {"auroc": float, "auroc_low": float, "auroc_high": float, "n": int, "shortcut": bool}
-    return pd.DataFrame(results, columns=["domain", "contrast", "feature", *types]).astype(types)
-
-
-def _contrasts(table: pd.DataFrame, method: Method) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """Fabricated rows beside all real ones, and beside the well-known ones that probes are trained on."""
-    sizes = table.groupby("domain", sort=False).size()
-    largest = sizes.sort_index().nlargest(MAX_DOMAINS).index
-    draw = {name: rank for rank, name in enumerate(shuffled(set(table["entity"].tolist()), method.seed, "audit"))}
-    table = table.assign(draw=table["entity"].map(draw)).sort_values(["draw", "domain"])
-    groups = {domain: table[table["domain"] == domain] for domain in sizes.index if domain in largest}
-    for domain, rows in ({ALL_DOMAINS: table} | groups if len(sizes) > 1 else groups).items():
-        fabricated = rows["fabricated"]
-        labelled = (rows["condition"] == "known") & (rows["decile"] < 0)
-        for contrast, real in {"real": ~fabricated, "known": (rows["decile"] >= 7) | labelled}.items():
-            if min(real.sum(), fabricated.sum()) >= MIN_PER_CLASS:
-                yield domain, contrast, rows[real | fabricated].groupby("fabricated").head(MAX_PER_CLASS)
-
-
 def section(tables: Mapping[str, pd.DataFrame]) -> Section:
     counts, faults, shortcuts = (tables[f"entity_{name}"] for name in ("counts", "faults", "shortcuts"))
     page = Section("Entities", "What the table holds, and how far a name gives away that it is fabricated.")
@@ -168,7 +129,7 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
         + (f"The audit found {listing(tally)}." if tally else "The audit found no repeated or faulty names.")
     )
     for contrast, rows in shortcuts.dropna(subset="auroc").groupby("contrast", sort=False):
-        page.finding(_shortcut_finding(rows, "real" if contrast == "real" else "the best-known real"))
+        page.finding(shortcut_finding(rows, "real" if contrast == "real" else "the best-known real"))
     if shortcuts.empty:
         page.note(f"Shortcuts were not measured: that needs {MIN_PER_CLASS} real and {MIN_PER_CLASS} fabricated names.")
     elif len(counts) > MAX_DOMAINS:
@@ -178,18 +139,8 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
         shortcuts,
         "AUROC of each feature for fabricated names against all real ones, and against the known ones (deciles 7–9) "
         f"that probes are trained on, with at most {MAX_PER_CLASS:,} a side. At 0.5 a feature says nothing. "
-        "The n-gram model is cross-validated.",
+        "The n-gram model is cross-validated, so its intervals are somewhat too narrow; its p-value comes from "
+        "refitting on shuffled labels.",
     )
     page.table(faults, "Faults, one per row.")
     return page
-
-
-def _shortcut_finding(rows: pd.DataFrame, others: str) -> str:
-    flagged = rows[rows["shortcut"]]
-    shown = rows if flagged.empty else flagged
-    worst = shown.loc[(shown["auroc"] - 0.5).abs().idxmax()]
-    domain = "all domains" if worst["domain"] == ALL_DOMAINS else worst["domain"]
-    figure = f"{worst['feature']} in {domain}, at AUROC {estimate(worst, 'auroc')} (n = {worst['n']:,})"
-    if flagged.empty:
-        return f"No feature of spelling clearly tells fabricated names from {others} ones; the strongest is {figure}."
-    return f"Spelling alone tells fabricated names from {others} ones; the strongest shortcut is {figure}."

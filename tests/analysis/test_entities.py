@@ -1,8 +1,11 @@
+import random
+
 import pandas as pd
 import pytest
 
 from familiar.analysis.entities import check_entities, section
 from familiar.analysis.report import render_section
+from familiar.analysis.shortcuts import shortcut_finding
 from familiar.harness.entities.loading import complete
 from support.names import CITIES, load, paper_table, people
 
@@ -39,6 +42,25 @@ def test_shortcuts_are_flagged_where_planted_and_row_order_is_irrelevant():
     cities.loc[fabricated, "entity"] = cities["entity"].str[:-3] + "qzx"
     found = check_entities(cities, token_counts={"m": 5 - fabricated})["entity_shortcuts"].query("contrast == 'real'")
     assert found[found["shortcut"]].set_index("feature")["auroc"].round(1).to_dict() == {"tokens (m)": 0, "ngram": 1}
+
+
+def test_labels_drawn_at_random_are_rarely_called_a_shortcut():
+    """The interval of out-of-fold scores excludes 0.5 in several of these tables."""
+    found = []
+    for seed in range(20):
+        names = random.Random(seed).sample(people(400), 60)
+        found.append(check_entities(table(names[:45], names[45:]))["entity_shortcuts"].iloc[-1])
+    ngram = pd.DataFrame(found)
+    assert ngram["shortcut"].sum() <= 2 < ((ngram["auroc_low"] > 0.5) | (ngram["auroc_high"] < 0.5)).sum()
+
+
+@pytest.mark.parametrize(
+    ("p_value", "verdict"), [(0.001, "Spelling alone tells"), (0.01, "Spelling may tell"), (0.2, "No feature")]
+)
+def test_the_verdict_allows_for_the_number_of_comparisons(p_value, verdict):
+    alike = {"feature": "ngram", "auroc": 0.65, "auroc_low": 0.55, "auroc_high": 0.75, "n": 100}
+    rows = pd.DataFrame({"domain": list("abcd"), "p_value": [p_value, 0.5, 0.5, 0.5], **alike})
+    assert shortcut_finding(rows.assign(shortcut=rows["p_value"] <= 0.05), "real").startswith(verdict)
 
 
 @pytest.mark.parametrize("rows", [table(["a"]), table([], ["a"]), table(["a", "b"], ["ccccc"])])
