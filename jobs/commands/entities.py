@@ -134,16 +134,23 @@ def _load_tokenizers(models: Iterable["str | ModelSource"]) -> dict[str, Any]:
 
     loaded = {}
     for model in (validate(model, ModelSource, origin="tokenizer") for model in models):
-        from transformers import AutoTokenizer
-
-        try:
-            loaded[model.id if model.name in loaded else model.name] = AutoTokenizer.from_pretrained(
-                model.id, revision=model.revision, trust_remote_code=model.trust_remote_code
-            )
-        except (OSError, ValueError) as error:
-            cause = str(error).partition("\n")[0]
-            raise UserError(f"No tokenizer loads from {model.id}; name another with --tokenizer. {cause}") from error
+        loaded[model.id if model.name in loaded else model.name] = _load_tokenizer(model)
     return loaded
+
+
+def _load_tokenizer(model: "ModelSource") -> Any:
+    from familiar.harness.checkpoints import download, pin_checkpoint
+
+    folder = model.id  # a folder is not pinned: it needs no weights, and hashing them would take minutes
+    if not Path(folder).is_dir():
+        folder = download(pin_checkpoint(model.id, model.revision), weights=False)
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=model.trust_remote_code)
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"No tokenizer loads from {model.id}; name another with --tokenizer. {cause}") from error
 
 
 def _print_audit(tables: Mapping[str, "pd.DataFrame"]) -> None:

@@ -1,12 +1,15 @@
 from importlib.metadata import version
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 import yaml
+from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 from familiar.harness.errors import UserError
 from familiar.jobs.commands.entities import app, build, check
+from support.hub import COMMIT
 from support.names import CITIES, fabricate_briefly, load
 from support.wikimedia import poets_recipe, serve, with_poets
 
@@ -67,6 +70,24 @@ def test_check_takes_a_studys_table_settings_and_tokenizers(tmp_path):
     assert (result.exit_code, "30 real and 6 fabricated" in result.stdout) == (0, True)
     areas = pd.read_csv(tmp_path / "entity_shortcuts.csv").query("contrast == 'real'").set_index("feature")["auroc"]
     assert areas["tokens (tiny)"] == areas["characters"]
+
+
+def test_a_hub_tokenizer_is_loaded_from_its_pinned_files_alone(tmp_path, monkeypatch):
+    """Given a hub id, transformers would ask the hub about each optional file."""
+    from support.models import tiny_tokenizer
+
+    snapshot = tmp_path / "models--lab--tiny" / "snapshots" / COMMIT
+    tiny_tokenizer().save_pretrained(snapshot)
+    (snapshot / "config.json").write_text("{}")
+    (tmp_path / "t.csv").write_text("entity\nOslo\n")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    opened = Mock(wraps=AutoTokenizer.from_pretrained)
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", opened)
+    check(tmp_path / "t.csv", tokenizers=[{"id": "lab/tiny", "revision": COMMIT}])
+    assert [call.args[0] for call in opened.call_args_list] == [str(snapshot)]
+    with pytest.raises(UserError, match="lab/absent is not in the local cache"):
+        check(tmp_path / "t.csv", tokenizers=["lab/absent"])
 
 
 @pytest.mark.slow
