@@ -17,6 +17,7 @@ _SETS: dict[str, list[str]] = yaml.safe_load(Path(__file__).with_suffix(".yaml")
 
 # A letter or digit of a script that separates words. Thai, Lao, Burmese, Khmer, kana and Han have no word boundaries.
 _SPACED_LETTER = r"[^\W_\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
+_MID_WORD = re.compile(f"(?<={_SPACED_LETTER}){_SPACED_LETTER}")
 _PLAIN_PUNCTUATION = str.maketrans("’‘ʼ´‐‑–", "''''---", "*")
 
 
@@ -25,11 +26,17 @@ def normalise(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text.translate(_PLAIN_PUNCTUATION)).casefold().split())
 
 
-def phrase_pattern(phrase: str, *, any_ending: bool = False) -> str:
-    """A regular expression for `phrase` that does not start, or end, in the middle of a word."""
-    start = f"(?<!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, phrase[:1]) else ""
-    end = f"(?!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, phrase[-1:]) and not any_ending else ""
-    return start + re.escape(phrase) + end
+def find_phrase(phrase: str, text: str, *, any_ending: bool = False) -> int | None:
+    """Where `phrase` first stands in `text` without starting, or ending, in the middle of a word.
+
+    A regular expression would take milliseconds to compile for each phrase, and a table can have a gold answer a row.
+    """
+    start = text.find(phrase)
+    while start >= 0:
+        if not _MID_WORD.match(text, start) and (any_ending or not _MID_WORD.match(text, start + len(phrase))):
+            return start
+        start = text.find(phrase, start + 1)
+    return None
 
 
 def expand_markers(entries: Iterable[str]) -> tuple[str, ...]:
@@ -54,7 +61,9 @@ DEFAULT_MARKERS = expand_markers(["english", "polish"])
 
 def is_refusal(answer: str, markers: Sequence[str] = DEFAULT_MARKERS) -> bool:
     """Whether a marker starts at a word boundary of the answer. Its last word may go on, as inflected forms do."""
-    return _compiled(tuple(markers)).search(normalise(answer)) is not None
+    text = normalise(answer)
+    present = (marker for marker in _normalised(tuple(markers)) if marker in text)
+    return any(find_phrase(marker, text, any_ending=True) is not None for marker in present)
 
 
 def refusals(answers: Iterable[str], markers: Sequence[str] = DEFAULT_MARKERS) -> np.ndarray:
@@ -63,5 +72,5 @@ def refusals(answers: Iterable[str], markers: Sequence[str] = DEFAULT_MARKERS) -
 
 
 @lru_cache(maxsize=16)
-def _compiled(markers: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(phrase_pattern(normalise(marker), any_ending=True) for marker in markers) or "(?!)")
+def _normalised(markers: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(normalise, markers))

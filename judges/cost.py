@@ -82,7 +82,7 @@ def estimate_cost(
     """
     totals: dict[Judge, Usage] = {}
     for item in items:
-        if item.stage == "judge" and not item.owner.offline:
+        if item.calls_judge:
             totals[item.owner] = totals.get(item.owner, Usage()) + likely_usage(item.work)
     typical = Case("answers", "?" * 60, ("?" * answer_tokens * BYTES_PER_TOKEN,), subject="?" * 20)
     each = likely_usage(Request(typical, (rubrics or Rubrics()).answers))

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from familiar.harness.refusals import is_refusal, normalise, phrase_pattern
+from familiar.harness.refusals import find_phrase, is_refusal, normalise
 from familiar.harness.rows import Record
 from familiar.judges.cases import Case, Lookup, decision
 
@@ -30,7 +30,7 @@ def decide(lookup: Lookup) -> Record:
 
 
 def _fold(text: str) -> str:
-    """Also without accents and hyphens."""
+    """As `normalise` leaves it, and without accents and hyphens."""
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", normalise(text)))
     return unicodedata.normalize("NFC", bare).translate(_UNMARKED).replace("-", " ")
 
@@ -42,14 +42,24 @@ def states_gold(answer: str, golds: Sequence[str], subject: str = "") -> bool:
     """
     text, name = _fold(answer), _fold(subject)
     for gold in filter(None, map(_fold, golds)):
-        pattern, rest = phrase_pattern(gold), text
+        rest = text
         if gold == name:  # Singapore is in Singapore: only the sentence's subject is a repetition
-            rest = re.sub(rf"^{pattern}(?=,? \w)", "", text)
-        elif re.search(pattern, name):
-            rest = re.sub(phrase_pattern(name), "|", text)
-        if re.search(pattern, rest):
+            if text.startswith(name) and re.match(r",? \w", text[len(name) :]):
+                rest = text[len(name) :]
+        elif find_phrase(gold, name) is not None:
+            rest = _without(name, text)
+        if find_phrase(gold, rest) is not None:
             return True
     return False
+
+
+def _without(phrase: str, text: str) -> str:
+    """A bar takes the place of each occurrence, so that its neighbours do not join into a gold string."""
+    pieces = []
+    while (start := find_phrase(phrase, text)) is not None:
+        pieces.append(text[:start])
+        text = text[start + len(phrase) :]
+    return "|".join([*pieces, text])
 
 
 def _cluster(case: Case, markers: Sequence[str]) -> list[int]:
@@ -71,11 +81,13 @@ def _cluster(case: Case, markers: Sequence[str]) -> list[int]:
 
 def _key_terms(answer: str, asked: set[str]) -> frozenset[str]:
     """The names and numbers that the question does not hold; where there are none, all such words."""
-    words = re.findall(r"([.!?\n]\W*)?(\w+)", unicodedata.normalize("NFC", answer))
-    new = [(position == 0 or bool(opening), word) for position, (opening, word) in enumerate(words)]
-    new = [(opens_sentence, word) for opens_sentence, word in new if _fold(word) not in asked]
-    names = [word for opens, word in new if word[0].isdigit() or (word[0].isupper() and len(word) > 1 and not opens)]
-    return frozenset(map(_fold, names or [word for _, word in new]))
+    words, names = set(), set()
+    for sentence in re.split(r"[.!?\n]", unicodedata.normalize("NFC", answer)):
+        for position, word in enumerate(re.findall(r"\w+", sentence)):
+            words.add(_fold(word))
+            if word[0].isdigit() or (word[0].isupper() and len(word) > 1 and position > 0):
+                names.add(_fold(word))
+    return frozenset(names - asked or words - asked)
 
 
 def _alike(first: frozenset[str] | None, second: frozenset[str] | None) -> bool:

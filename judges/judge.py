@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Annotated, Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -14,6 +15,9 @@ from familiar.harness.settings import Settings, Several
 from familiar.judges.rubric import Task
 
 GOLD = "gold"
+
+_remembered_digest = cache(digest)
+"""A judge's key is asked for twice for each answer."""
 
 
 class _Hosted(NamedTuple):
@@ -145,7 +149,7 @@ class Judge(Settings):
     @property
     def content_key(self) -> str:
         """What can change a verdict. Limits, prices and the name cannot."""
-        return digest(self.id, self.base_url, self.effort, self.temperature, self.structured_output)
+        return _remembered_digest(self.id, self.base_url, self.effort, self.temperature, self.structured_output)
 
     @property
     def table(self) -> str:

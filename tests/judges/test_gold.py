@@ -27,6 +27,8 @@ from familiar.judges.gold import decide
         ("Singapore is in Singapore.", "Singapore", "Singapore", True),
         ("Singapore.", "Singapore", "Singapore", True),
         ("It is in Kuwait City.", "Kuwait City", "Kuwait", True),
+        ("Nigeria borders Niger.", "Niger", "Kano", True),
+        ("Mexico City? Mexico City is in Spain.", "Mexico", "Mexico City", False),
         ("Anything.", " ", "X", False),
     ],
 )
