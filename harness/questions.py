@@ -94,12 +94,14 @@ def triplet_candidates(entities: pd.DataFrame) -> pd.DataFrame:
 
 def build_triplets(candidates: pd.DataFrame, shapes: pd.DataFrame, seed: int) -> pd.Series:
     """A group for each candidate that finds two partners in its domain with the same row of `shapes`, else NA."""
-    groups = pd.Series(None, index=candidates.index, dtype=object)
-    order = np.argsort([digest("triplets", seed, question) for question in candidates["question"]])
+    questions = dict(zip(candidates.index, candidates["question"].tolist(), strict=True))
+    order = np.argsort([digest("triplets", seed, question) for question in questions.values()])
+    groups: dict[Any, str] = {}
     for _, alike in candidates.join(shapes).iloc[order].groupby(["domain", *shapes.columns]):
         for members in zip(*(alike.index[alike["role"] == role] for role in TRIPLET), strict=False):
-            groups[list(members)] = digest(candidates["question"][list(members)])
-    return groups
+            # Hashed as a series of the questions would be. Stored runs' splits rest on this name.
+            groups |= dict.fromkeys(members, digest([(None, [questions[member] for member in members])]))
+    return pd.Series(groups, dtype=object).reindex(candidates.index)
 
 
 def check_triplets(groups: pd.Series, shapes: pd.DataFrame) -> pd.Series:

@@ -5,7 +5,15 @@ import pytest
 
 from familiar.harness.entities.loading import complete
 from familiar.harness.errors import UserError
-from familiar.harness.questions import build_triplets, check_triplets, read_questions, sample_groups, triplet_candidates
+from familiar.harness.keys import digest
+from familiar.harness.questions import (
+    TRIPLET,
+    build_triplets,
+    check_triplets,
+    read_questions,
+    sample_groups,
+    triplet_candidates,
+)
 
 TRIPLETS = """triplet,role,question,answers
 1,answerable,Paris is in,France
@@ -100,6 +108,8 @@ def test_triplets_are_built_from_equal_shapes_alone():
     shapes.loc[candidates["entity"] == "f0", "prompt_token"] = 8
     groups = build_triplets(candidates, shapes, seed=0)
     assert groups.nunique() == 8
+    first = candidates[groups == groups.dropna().iloc[0]].set_index("role").loc[list(TRIPLET)]
+    assert groups.dropna().iloc[0] == digest(first["question"])
     assert set(candidates.groupby(groups)["role"].nunique()) == {3}
     assert groups.dropna().equals(check_triplets(groups, shapes).dropna())
     assert groups.dropna().equals(build_triplets(candidates[::-1], shapes, seed=0).dropna().sort_index())
