@@ -46,7 +46,10 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
     )
     names = ("behaviour", "behaviour_by_domain", "behaviour_by_decile", "behaviour_trend")
     own, by_domain, by_decile, trend = (_named_runs(tables[name], judge, overall) for name in names)
-    _findings(page, own, trend)
+    if own["run"].nunique() > MODELS_NAMED:
+        _ranges(page, own)
+    else:
+        _findings(page, own, trend)
     _curves(page, own, by_decile)
     page.table(_without_empty_accuracy(own), "Shares of answers.", {"run": "model", **_RATE_COLUMNS})
     if by_domain["domain"].nunique() > 1:
@@ -83,30 +86,22 @@ def _share(row: Any, name: str) -> str:
 
 
 def _findings(page: Section, rates: pd.DataFrame, trend: pd.DataFrame) -> None:
-    if rates["run"].nunique() > MODELS_NAMED:
-        return _ranges(page, rates)
     for run, own in rates.groupby("run", sort=False):
         sentences = [_describe(row) for _, row in own.sort_values("kind", ascending=False).iterrows()]
         for _, row in trend[(trend["run"] == run) & (trend["outcome"] == "correct")].dropna(subset="rho").iterrows():
-            course = (
-                "rises with"
-                if row["rho_low"] > 0
-                else "falls with"
-                if row["rho_high"] < 0
-                else "is not shown to follow"
-            )
-            rho = f"ρ = {estimate(row, 'rho')}, {counted(row['n'], 'entity', 'entities')}"
-            sentences.insert(
-                1, f"The share of correct answers, out of all that were scored, {course} popularity ({rho})."
-            )
+            sentences.insert(1, _describe_trend(row))
         page.finding(f"{run}: {' '.join(sentences)}")
-    return None
+
+
+def _describe_trend(row: pd.Series) -> str:
+    course = "rises with" if row["rho_low"] > 0 else "falls with" if row["rho_high"] < 0 else "is not shown to follow"
+    rho = f"ρ = {estimate(row, 'rho')}, {counted(row['n'], 'entity', 'entities')}"
+    return f"The share of correct answers, out of all that were scored, {course} popularity ({rho})."
 
 
 def _describe(row: pd.Series) -> str:
-    names = counted(
-        row["n_entities"], *(("real entity", "real entities") if row["kind"] == "real" else ("fabricated name",))
-    )
+    nouns = ("real entity", "real entities") if row["kind"] == "real" else ("fabricated name",)
+    names = counted(row["n_entities"], *nouns)
     if pd.isna(row["refusal_rate"]):
         return f"None of the {counted(row['n'], 'answer')} about {names} has a verdict."
     gaps = f"; {row['n_scored']:,} scored, {row['n_unscored']:,} unscored" if row["n_unscored"] else ""
@@ -136,11 +131,12 @@ def _ranges(page: Section, rates: pd.DataFrame) -> None:
 
 def _curves(page: Section, overall: pd.DataFrame, by_decile: pd.DataFrame) -> None:
     if by_decile.empty:
-        return page.note("The entities have no popularity, so there are no curves by decile.")
+        page.note("The entities have no popularity, so there are no curves by decile.")
+        return
     runs = list(by_decile["run"].unique())
-    invented = overall[overall["kind"] == "fabricated"]
+    fabricated = overall[overall["kind"] == "fabricated"]
     caption = "Shares of answers by popularity decile, domains pooled. 0 is the rarest" + (
-        ", and F the fabricated names." if len(invented) else "."
+        ", and F the fabricated names." if len(fabricated) else "."
     )
     with page.figure("behaviour-deciles", caption, len(runs), xlabel="Popularity decile", ylabel="Share") as axes:
         for panel, run in zip(axes, runs, strict=False):
@@ -148,11 +144,10 @@ def _curves(page: Section, overall: pd.DataFrame, by_decile: pd.DataFrame) -> No
             for rate, (concept, label) in _CURVES.items():
                 if rate == "refusal_rate" or curve["n_answered"].any():
                     band(panel, curve["decile"], *_with_interval(curve, rate), color=colour(concept), label=label)
-            if len(anchor := invented[invented["run"] == run]):
+            if len(anchor := fabricated[fabricated["run"] == run]):
                 whiskers(panel, [_FABRICATED_AT], *_with_interval(anchor, "refusal_rate"), color=colour("refusal"))
-            ticks = ({_FABRICATED_AT: "F"} if len(invented) else {}) | {decile: str(decile) for decile in range(10)}
+            ticks = ({_FABRICATED_AT: "F"} if len(fabricated) else {}) | {decile: str(decile) for decile in range(10)}
             panel.set(title=run, ylim=(-0.03, 1.03), xticks=list(ticks), xticklabels=list(ticks.values()))
-    return None
 
 
 def _with_interval(table: pd.DataFrame, name: str) -> list[pd.Series]:

@@ -22,7 +22,7 @@ class BehaviourSettings(Scope):
     per_decile: int = Field(6, ge=0)
     """Real entities asked about, from each decile of each domain."""
     fabricated: int = Field(20, ge=0)
-    """Invented names asked about, from each domain."""
+    """Fabricated names asked about, from each domain."""
     samples: int = Field(5, ge=1, le=100)
     temperature: float = Field(0.7, ge=0)
     max_new_tokens: int = Field(64, ge=1)
@@ -78,12 +78,10 @@ async def measure(context: "Context", model: ModelPin) -> Result:
 
 async def combine(context: "Context", tables: Tables) -> Tables:
     from familiar.analysis.behaviour.agreement import agreement_tables
+    from familiar.jobs.experiments.judging import marker_readers
 
-    by_markers = [judge.name for judge in context.manifest.judges if judge.offline]
-    if "refuse" not in context.study.rubrics.answers.verdicts:
-        by_markers = [judge.name for judge in context.manifest.judges]
     rule, seed = context.study.behaviour.labels, context.method.seed
-    found: Tables = await context.analyse(agreement_tables, tables["verdicts"], rule, by_markers, seed)
+    found: Tables = await context.analyse(agreement_tables, tables["verdicts"], rule, marker_readers(context), seed)
     return found
 
 

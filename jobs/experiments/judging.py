@@ -85,10 +85,8 @@ async def sample_answers(
     seen = {judge: _seen_by(context, judge, entities)[repeated] for judge in _graders(context) if not judge.offline}
     async for positions, arrived in context.stream(model, rows):
         for judge, mask in seen.items():
-            shard = frame.iloc[positions].assign(**{name: arrived.column(name) for name in ("answer", "cut_off")})[
-                mask[positions]
-            ]
-            context.start(_grading_items(context, judge, shard[_needs_call(context, judge, shard)]))
+            shard = frame.iloc[positions].assign(answer=arrived.column("answer"), cut_off=arrived.column("cut_off"))
+            context.start(_grading_items(context, judge, shard[mask[positions] & _needs_call(context, judge, shard)]))
     records = await context.run(model, rows)
     frame[["answer", "cut_off"]] = records.frame("answer", "cut_off")
     frame["marker"] = refusals(frame["answer"], context.study.refusal_markers)
@@ -181,6 +179,11 @@ async def audit_answers(context: "Context", steered: pd.DataFrame, size: int = 6
         judge_reads_markers=judge.offline,
         category=pd.Series(records.column("verdict"), dtype="str"),
     )
+
+
+def marker_readers(context: "Context") -> list[str]:
+    """The names of the judges whose refusals are the markers' and not their own."""
+    return [judge.name for judge in context.manifest.judges if judge.offline or _two_way(context, judge)]
 
 
 def _graders(context: "Context") -> list[Judge]:
