@@ -20,7 +20,8 @@ from familiar.harness.rows import Prompt
 from familiar.harness.settings import Settings, nearest, validate
 from familiar.harness.store import Folder
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 holds the same, but a model with an adapter need not match its checksum."""
 CARD, TENSORS = "gate.json", "gate.safetensors"
 
 
@@ -88,6 +89,7 @@ class Bundle:
     """`weight` [width] and `bias` [1]; `witness_states` [witnesses, width] at the last layer; `trained_on`, the
     `name_hashes` of the training rows; and for each target the study's held-out `scores.{target}` and
     `errors.{target}`."""
+    format: int = FORMAT
 
     @classmethod
     def load(cls, location: str | os.PathLike[str]) -> "Bundle":
@@ -99,14 +101,14 @@ class Bundle:
             raise UserError(f"{folder} is not a gate: it needs {CARD} and {TENSORS}. `familiar gate export` makes one.")
         stored, data = folder.read_json(prefix + CARD), folder.read(prefix + TENSORS)
         version = stored.pop("format", None) if isinstance(stored, dict) else None
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise UserError(
-                f"The gate in {folder} has format {version!r}, and this version reads {FORMAT}. Upgrade familiar, or "
-                "export the gate again."
+                f"The gate in {folder} has format {version!r}, and this version reads 1 and {FORMAT}. Upgrade "
+                "familiar, or export the gate again."
             )
         if stored.pop("seal", None) != digest(stored, data):
             raise UserError(f"The gate in {folder} is damaged or edited, which voids its guarantee. Export it again.")
-        return cls(validate(stored, Card, origin=f"{folder}/{prefix}{CARD}"), safetensors.numpy.load(data))
+        return cls(validate(stored, Card, origin=f"{folder}/{prefix}{CARD}"), safetensors.numpy.load(data), version)
 
     @property
     def guarantee(self) -> Calibration:
@@ -116,7 +118,7 @@ class Bundle:
 
     def files(self) -> dict[str, bytes]:
         card, data = self.card.model_dump(mode="json"), safetensors.numpy.save(self.tensors)
-        stored = {"format": FORMAT, **card, "seal": digest(card, data)}
+        stored = {"format": self.format, **card, "seal": digest(card, data)}
         return {TENSORS: data, CARD: json.dumps(stored, indent=2, ensure_ascii=False).encode() + b"\n"}
 
     def save(self, location: str | os.PathLike[str]) -> None:
@@ -148,7 +150,7 @@ class Bundle:
             platt = Platt.flat(errors)
         calibration = Calibration(
             **dataclasses.asdict(platt),
-            answer_below=min(chosen.below, 2.0),
+            answer_below=min(chosen.below, 2.0),  # JSON has no infinity
             outcome=outcome,
             population=population,
             confidence=confidence,
@@ -157,7 +159,7 @@ class Bundle:
             answered=chosen.answered,
             errors=chosen.errors,
         )
-        return Bundle(self.card.model_copy(update={"calibration": calibration}), self.tensors)
+        return dataclasses.replace(self, card=self.card.model_copy(update={"calibration": calibration}))
 
 
 def name_hashes(names: Iterable[str]) -> np.ndarray:

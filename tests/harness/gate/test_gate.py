@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import transformers
 from scipy.special import expit
 
 from familiar.harness import Gate
+from familiar.harness.arrays import widen
 from familiar.harness.engine import Engine
 from familiar.harness.errors import UserError
 from familiar.harness.gate.binding import witness_rows
@@ -26,11 +28,13 @@ LAYER = 2
 TEMPLATES = {"people": "Who is {entity}?", "towns": "Where is {entity}?"}
 NAMES = ["Al", "Alfred Żółć", "{entity} =1+1", "Zoë of Stockholm"]
 TOKENIZER = tiny_tokenizer()
+ADAPTER = Checkpoint("org/adapter", "def")
 
 
 def bundle_for(model, adapter=None):
     """A random probe, with a threshold of about 0.5."""
-    pin = ModelPin("tiny", Checkpoint("org/tiny", "abc123"), "float32", LAYERS, WIDTH, HEADS, 1, "llama", 1.0, adapter)
+    dtype = str(model.dtype).removeprefix("torch.")
+    pin = ModelPin("tiny", Checkpoint("org/tiny", "abc123"), dtype, LAYERS, WIDTH, HEADS, 1, "llama", 1.0, adapter)
     options = {"system": "Be brief."}
     witnesses = run(Engine(model, TOKENIZER), witness_rows(pin, TEMPLATES, options))
     card = Card(
@@ -46,7 +50,7 @@ def bundle_for(model, adapter=None):
     tensors = {
         "weight": np.random.default_rng(0).normal(0, 0.1, WIDTH),
         "bias": np.array([0.2]),
-        "witness_states": np.array([record[f"residual.prompt.{LAYERS}"] for record in witnesses]),
+        "witness_states": np.array([widen(record[f"residual.prompt.{LAYERS}"]) for record in witnesses]),
         "trained_on": name_hashes(["Seen"]),
     }
     scores = np.linspace(0, 1, 400)
@@ -145,15 +149,54 @@ def test_another_shape_setting_or_chat_template_is_refused(exported, model):
         Gate.load(exported, model, tokenizer)
 
 
-def test_an_adapters_gate_takes_it_merged_or_not_and_refuses_the_base(exported, model, tmp_path):
+def with_adapter(dtype, strength=1.0):
     from peft import LoraConfig, get_peft_model
 
-    adapted = get_peft_model(copy.deepcopy(model), LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
-    bundle_for(copy.deepcopy(adapted).merge_and_unload(), Checkpoint("org/adapter", "def")).save(tmp_path)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        base = tiny_model()
+        for parameter in base.parameters():  # as a checkpoint loads: rotary frequencies stay in float32
+            parameter.data = parameter.data.to(dtype)
+        adapted = get_peft_model(base, LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
+    adapted.get_parameter("base_model.model.model.layers.0.self_attn.v_proj.lora_B.default.weight").data *= strength
+    return adapted
+
+
+def test_in_float32_an_adapters_gate_takes_it_merged_or_not_and_refuses_the_base(exported, model, tmp_path):
+    adapted = with_adapter(torch.float32)
+    bundle_for(with_adapter(torch.float32).merge_and_unload(), ADAPTER).save(tmp_path)
     assert len(Gate.load(tmp_path, adapted, TOKENIZER).score(NAMES, "towns")) == len(NAMES)
     for folder, wrong in ((tmp_path, model), (exported, adapted)):
         with pytest.raises(UserError, match="made for"):
             Gate.load(folder, wrong, TOKENIZER)
+
+
+@pytest.mark.parametrize(
+    ("study_dtype", "dtype", "remedy"),
+    [
+        (torch.bfloat16, torch.bfloat16, "without merging"),
+        (torch.bfloat16, torch.float32, "without merging"),
+        (torch.float32, torch.bfloat16, "Load it in float32"),
+    ],
+)
+def test_rounding_does_not_hide_a_similar_adapter(tmp_path, study_dtype, dtype, remedy):
+    merged = study_dtype == torch.float32  # as a study loads it
+    studied = with_adapter(study_dtype).merge_and_unload() if merged else with_adapter(study_dtype)
+    bundle_for(studied, ADAPTER).save(tmp_path)
+    same = studied.to(dtype) if merged else with_adapter(dtype)
+    assert len(Gate.load(tmp_path, same, TOKENIZER).score(NAMES, "towns")) == len(NAMES)
+    with pytest.raises(UserError, match=f"adapter org/adapter.*{remedy}"):
+        Gate.load(tmp_path, with_adapter(dtype, strength=1.02), TOKENIZER)
+
+
+def test_a_gate_of_format_1_still_takes_its_adapter_merged_in_bfloat16(tmp_path, caplog):
+    dataclasses.replace(bundle_for(with_adapter(torch.bfloat16), ADAPTER), format=1).save(tmp_path)
+    merged = with_adapter(torch.bfloat16).merge_and_unload()
+    Gate.load(tmp_path, merged, TOKENIZER).save(tmp_path)
+    assert len(Gate.load(tmp_path, merged, TOKENIZER).score(NAMES, "towns")) == len(NAMES)
+    assert "cannot tell the model's adapter from a similar one" in caplog.text
+    with pytest.raises(UserError, match="activations differ"):
+        Gate.load(tmp_path, tiny_model().bfloat16(), TOKENIZER)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +246,7 @@ def test_rows_that_would_void_the_guarantee_are_refused(gate, names, incorrect, 
 
 @pytest.mark.parametrize(
     ("edit", "message"),
-    [({"format": 2}, "format 2"), ({"templates": {"towns": "Tell me about {entity}"}}, "edited"), ({}, "damaged")],
+    [({"format": 3}, "format 3"), ({"templates": {"towns": "Tell me about {entity}"}}, "edited"), ({}, "damaged")],
 )
 def test_a_newer_edited_or_damaged_bundle_is_refused(exported, tmp_path, edit, message):
     with pytest.raises(UserError, match="not a gate"):
