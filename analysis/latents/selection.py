@@ -67,7 +67,10 @@ def scan_layer(
     """
     domains = selecting_domains(entities)
     trained, tested = (separation_scores(sae, states, entities, domains, split) for split in ("train", "test"))
-    background_rate = sae.firing_rate(background)
+    # Few of a large SAE's latents separate in every domain, and the others are not read on the background.
+    separating = np.flatnonzero((trained > 0).all(axis=0) | (trained < 0).all(axis=0)).tolist()
+    background_rate = np.full(sae.latents, np.nan)
+    background_rate[separating] = (sae.activations(background, separating) > FIRING).mean(axis=0)
     training = (entities["split"] == "train").to_numpy()
     explained = sae.explained_variance(states[~training] if not training.all() else states)
     names = entities["entity"].to_numpy()
@@ -77,7 +80,7 @@ def scan_layer(
         separation = (direction * trained).min(axis=0)
         ranked = np.argsort(-separation, kind="stable")
         best = ranked[(background_rate[ranked] < limit) & (separation[ranked] > 0)][:TOP_LATENTS]
-        activations = np.concatenate([part[:, best] for part in sae.encode_in_parts(states)])
+        activations = sae.activations(states, best.tolist())
         for latent, values in zip(best.tolist(), activations.T, strict=True):
             strongest = np.argsort(-values, kind="stable")[:STRONGEST_ENTITIES]
             top.append(

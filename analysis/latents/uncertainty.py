@@ -44,7 +44,7 @@ def scan_uncertainty(sae: Sae, states: np.ndarray, answers: pd.DataFrame) -> dic
         scores.append(welch_t(sae, states[rows & wrong], states[rows & ~wrong]))
     lowest = np.min(scores, axis=0)
     latent = int(lowest.argmax())
-    return {"latent": latent, "t": float(lowest[latent]), "activations": sae.activation(states, latent)}
+    return {"latent": latent, "t": float(lowest[latent]), "activations": sae.activations(states, [latent])[:, 0]}
 
 
 def f1(wrong: np.ndarray, flagged: np.ndarray) -> float:

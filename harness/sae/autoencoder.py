@@ -52,16 +52,18 @@ class Sae:
         values = self._prepare(states) @ self.encoder + self.bias
         if self.k is not None and self.k < self.latents:
             np.put_along_axis(values, np.argpartition(values, -self.k, axis=1)[:, : -self.k], 0, axis=1)
-        values[values <= np.maximum(self.threshold, 0)] = 0
-        return values
+        return _above(values, self.threshold)
 
     def encode_in_parts(self, states: np.ndarray) -> Iterator[np.ndarray]:
         step = max(1, CELLS_AT_ONCE // self.latents)
         return (self.encode(states[start : start + step]) for start in range(0, len(states), step))
 
-    def activation(self, states: np.ndarray, latent: int) -> np.ndarray:
-        """[n]"""
-        return np.concatenate([np.empty(0), *(part[:, latent].copy() for part in self.encode_in_parts(states))])
+    def activations(self, states: np.ndarray, latents: list[int]) -> np.ndarray:
+        """[n, len(latents)]. The other latents are computed only under TopK, where they compete with these."""
+        if self.k is not None:
+            return np.concatenate([part[:, latents] for part in self.encode_in_parts(states)])
+        threshold = np.broadcast_to(self.threshold, self.latents)[latents]
+        return _above(self._prepare(states) @ self.encoder[:, latents] + self.bias[latents], threshold)
 
     def firing_rate(self, states: np.ndarray) -> np.ndarray:
         """The share of states on which each latent fires: [latents], NaN if there are no states."""
@@ -70,10 +72,13 @@ class Sae:
 
     def explained_variance(self, states: np.ndarray) -> float:
         """The share of the states' variance that is reconstructed. It is low for an SAE of another model or site."""
-        inputs = self._prepare(states).astype(np.float64)
-        rebuilt = np.concatenate([part @ self.decoder for part in self.encode_in_parts(states)]) + self.decoder_bias
-        total = np.square(inputs - inputs.mean(axis=0)).sum()
-        return float(1 - np.square(inputs - rebuilt).sum() / (total or np.nan))
+        from scipy.sparse import csr_array
+
+        inputs = self._prepare(states)
+        rebuilt = np.concatenate([csr_array(part) @ self.decoder for part in self.encode_in_parts(states)])
+        unexplained = np.square(inputs - self.decoder_bias - rebuilt).sum(dtype=float)
+        total = len(inputs) * inputs.var(axis=0, dtype=float).sum()
+        return float(1 - unexplained / (total or np.nan))
 
     def _prepare(self, states: np.ndarray) -> np.ndarray:
         if self.centre or self.normalise == "layer_norm":
@@ -83,3 +88,7 @@ class Sae:
         if self.normalise == "constant_norm_rescale":
             return states * self.width**0.5 / np.maximum(np.linalg.norm(states, axis=1, keepdims=True), 1e-30)
         return states
+
+
+def _above(values: np.ndarray, threshold: np.ndarray | float) -> np.ndarray:
+    return np.where(values <= np.maximum(threshold, 0), 0, values)

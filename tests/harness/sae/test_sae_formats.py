@@ -74,9 +74,15 @@ def test_encoding_in_parts_changes_nothing(monkeypatch):
     sae = found(SAVED / "topk")[0].load(WIDTH)
     monkeypatch.setattr(autoencoder, "CELLS_AT_ONCE", 3 * sae.latents)
     np.testing.assert_allclose(sae.firing_rate(STATES), (EXPECTED["topk"] > 0).mean(axis=0))
-    np.testing.assert_allclose(sae.activation(STATES, 5), EXPECTED["topk"][:, 5], atol=2e-5)
     fired = EXPECTED["topk"][:, 5] > 0
     np.testing.assert_allclose(sae.preactivation(STATES, 5)[fired], EXPECTED["topk"][fired, 5], atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["topk", "jumprelu", "gated"])
+def test_a_few_latents_have_the_activations_that_they_have_among_all(name):
+    sae = found(SAVED / name)[0].load(WIDTH)
+    np.testing.assert_allclose(sae.activations(STATES, [5, 2]), EXPECTED[name][:, [5, 2]], atol=2e-5)
+    assert sae.activations(STATES, []).shape == (len(STATES), 0)
 
 
 def test_an_sae_trained_on_centred_states_ignores_their_mean(tmp_path):
