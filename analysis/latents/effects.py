@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from familiar.analysis.stats import LEVEL, Estimate, bootstrap, wilson
+from familiar.analysis.stats import LEVEL, Estimate, mean_interval, ratio_interval, wilson
 from familiar.analysis.steering.rates import paired_change
 
 BASELINE, REMOVED = "none", "unknown_removed"
@@ -82,7 +82,7 @@ def effects(values: pd.DataFrame, measure: str, seed: int) -> dict[str, pd.DataF
         changes = wide.sub(wide[BASELINE], axis=0)
         change, random = changes[direction].to_numpy(), changes.filter(regex=rf"^random_{direction}_\d").to_numpy().T
         expected = 1 if (direction == "unknown") == (measure == "refusal") else -1
-        mean = paired_change(change) if measure == "refusal" else bootstrap(np.mean, change, seed=seed)
+        mean = paired_change(change) if measure == "refusal" else mean_interval(change, seed=seed)
         rows.append(
             {"measure": measure, "direction": direction, "label": label}
             | own.iloc[0][["layer", "dose", "coefficient"]].to_dict()
@@ -124,10 +124,7 @@ def recoveries(
 
     It is a ratio of means, since one pair's gap can be near 0.
     """
-    gap = bootstrap(np.mean, known - unknown, seed=seed)
-    found = [
-        bootstrap(lambda moved, whole: moved.sum() / (whole.sum() or np.nan), row - unknown, known - unknown, seed=seed)
-        for row in patched
-    ]
+    gap = mean_interval(known - unknown, seed=seed)
+    found = [ratio_interval(row - unknown, known - unknown, seed=seed) for row in patched]
     table = sites.join(pd.DataFrame([estimate.columns("recovery") for estimate in found]))
     return {"latents_patching": table.assign(n=gap.n, **gap.columns("gap"))}

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.latents.effects import BASELINE, REMOVED
+from familiar.analysis.latents.labels import SIDES
 from familiar.analysis.report import (
     Section,
     band,
@@ -58,10 +59,8 @@ def section(tables: Tables) -> Section:
 
 def _labels(page: Section, entities: pd.DataFrame) -> None:
     real = entities[entities["kind"] == "real"]
-    counts = real.assign(**{side: real["label"] == side for side in ("known", "unknown")}).groupby(
-        ["model", "domain"], sort=False
-    )
-    table = counts.agg(
+    real = real.assign(**{side: real["label"] == side for side in SIDES})
+    table = real.groupby(["model", "domain"], sort=False).agg(
         n=("entity", "size"), known=("known", "sum"), unknown=("unknown", "sum"), selects=("selects", "first")
     )
     page.table(
@@ -84,10 +83,11 @@ def _layers(page: Section, layers: pd.DataFrame) -> None:
             panel.locator_params(axis="x", integer=True)
     for model, rows in models:
         if poor := sorted(set(rows["layer"][rows["explained_variance"] < POOR_FIT])):
-            remedy = "More entities would help" if (rows["sae"] == "trained").all() else "Check that they fit the model"
+            trained = (rows["sae"] == "trained").all()
+            advice = "Trained ones are coarse, so go by the checks below" if trained else "Check that it fits the model"
             page.note(
                 f"{model}: at layer {listing(poor)}, the SAE explains under {percent(POOR_FIT)} of the variance "
-                f"among names outside the training split. {remedy}."
+                f"among names outside the training split. {advice}."
             )
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from familiar.analysis.latents.effects import recoveries
 from familiar.harness.pins import ModelPin
-from familiar.harness.rows import Capture, Intervention, Prompt, Readouts, Vector
+from familiar.harness.rows import Capture, Intervention, Prompt, Readouts, Record, Vector
+from familiar.harness.store import Records
 from familiar.jobs.experiments.base import Tables, together
 from familiar.jobs.experiments.latents.attributes import attribute_questions, gradable, recall_prompts, shuffled_rows
 from familiar.jobs.experiments.latents.discovery import Discovery, note
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 SHAPE = ["n_tokens", "entity_tokens", "entity_position"]
 SPARE = 2
 """Pairs are made this many times over, since those whose answers start with the same token are of no use."""
+
+Site = tuple[str, int, int | None]
+"""Where an activation is copied: a place's name, the layer and, for the place `head`, which head."""
 
 
 class Pair(NamedTuple):
@@ -35,9 +39,8 @@ class Pair(NamedTuple):
 async def patching(context: "Context", model: ModelPin, found: Discovery, questions: pd.DataFrame) -> Tables:
     wanted = context.study.latents.patching_pairs
     entities = found.entities.merge(questions[["domain", "entity"]])
-    candidates = shuffled_rows(gradable(attribute_questions(context, entities)), context.study.seed).reset_index(
-        drop=True
-    )
+    candidates = gradable(attribute_questions(context, entities))
+    candidates = shuffled_rows(candidates, context.study.seed).reset_index(drop=True)
     candidates["recall"] = recall_prompts(context, model, candidates)
     shapes = await context.run(
         model, [Capture(text, Readouts(residual=False, mlp=None)) for text in candidates["recall"]]
@@ -57,7 +60,7 @@ async def patching(context: "Context", model: ModelPin, found: Discovery, questi
             "patching", "under 2 pairs of a known and an unknown test entity have equal lengths and distinct answers"
         )
 
-    patches = [dict(_patches(model, sources.record(number))) for number in kept]
+    patches = [dict(_patches(model, source)) for source in _activations(model, sources[kept])]
     rows = [
         Capture(pairs[number].unknown, pairs[number].readouts(), edits)
         for number, own in zip(kept, patches, strict=True)
@@ -87,10 +90,15 @@ def matched_pairs(candidates: pd.DataFrame, model: ModelPin) -> Iterator[Pair]:
         peers.append(row)
 
 
-def _patches(
-    model: ModelPin, source: dict[str, Any]
-) -> Iterator[tuple[tuple[str, int, int | None], tuple[Intervention, ...]]]:
-    """Each (site, layer, head), and the edits that copy it from the known run's record."""
+def _activations(model: ModelPin, sources: Records) -> list[Record]:
+    """Read by column, since each `Records.record` would read a whole shard of these large records."""
+    names = [*SHAPE, *(f"tokens.{layer}" for layer in range(model.layers + 1))]
+    names += [f"head_outputs.{layer}" for layer in range(1, model.layers + 1)]
+    return [dict(zip(names, values, strict=True)) for values in zip(*map(sources.column, names), strict=True)]
+
+
+def _patches(model: ModelPin, source: Record) -> Iterator[tuple[Site, tuple[Intervention, ...]]]:
+    """Each site, and the edits that copy it from the known run's record."""
     last = source["entity_position"]
     places = {
         "entity": range(max(0, last + 1 - source["entity_tokens"]), last + 1),
@@ -106,4 +114,5 @@ def _patches(
 
 
 def _differences(logits: np.ndarray) -> np.ndarray:
+    """The logit of the known entity's answer less that of the unknown one's, for each record."""
     return logits.reshape(-1, 2).astype(float) @ [1, -1]

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field, field_validator
 
-from familiar.harness.entities import TableSource, normalise_column, normalise_label
+from familiar.harness.entities import TableSource, normalise_column
 from familiar.harness.sae import SaeSource, SaeTraining
 from familiar.harness.settings import FilePath, Settings, Several
-from familiar.jobs.experiments.base import Scope
+from familiar.jobs.experiments.base import Domain, Scope
 
 Part = Literal["steering", "yes_no", "attention", "patching", "uncertainty"]
 
@@ -21,7 +21,6 @@ def _names_the_entity(template: str) -> str:
 
 Template = Annotated[str, AfterValidator(_names_the_entity)]
 """`{entity}` stands for the name, and `{type}` for the word that `types` gives its domain."""
-Domain = Annotated[str, AfterValidator(normalise_label)]
 
 
 class Attribute(Settings):

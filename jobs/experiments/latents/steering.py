@@ -155,6 +155,5 @@ async def attention(context: "Context", model: ModelPin, found: Discovery, quest
 
 async def _effects(context: "Context", rows: pd.DataFrame, measure: str) -> Tables:
     values = rows[[*SETTING, "label", "domain", "entity", "value"]]
-    return {
-        "latents_effects": (await context.analyse(effects, values, measure, context.method.seed))["latents_effects"]
-    }
+    found = await context.analyse(effects, values, measure, context.method.seed)
+    return {"latents_effects": found["latents_effects"]}
