@@ -16,7 +16,7 @@ from familiar.harness.rows import Capture, Decoding, Generate, Prompt, Readouts,
 from familiar.harness.store import Records
 from familiar.jobs.experiments.base import Detector, Experiment, Result, Tables, together
 from familiar.jobs.experiments.base_models import check_models, replies
-from familiar.jobs.experiments.judging import grade_answers, question_of
+from familiar.jobs.experiments.judging import expect_grades, grade_answers, question_of
 from familiar.jobs.experiments.magnitude.settings import BUILT_TRIPLETS, QuestionSet
 
 if TYPE_CHECKING:
@@ -88,7 +88,8 @@ def _gradable(context: "Context", questions: pd.DataFrame) -> np.ndarray:
 
 def _expect(context: "Context", questions: pd.DataFrame) -> None:
     answered = int(_gradable(context, questions).sum())
-    context.expect(capture=len(questions), generate=answered, trace=answered, judge=answered)
+    context.expect(capture=len(questions), generate=answered, trace=answered)
+    expect_grades(context, answered)
 
 
 async def _examine(
