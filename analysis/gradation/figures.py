@@ -7,7 +7,18 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.gradation.curves import FABRICATED, strength_by_depth
-from familiar.analysis.report import PAGE_WIDTH, Section, band, colour, colours, heat_map, reference_line, whiskers
+from familiar.analysis.gradation.domain import MAIN_READOUTS
+from familiar.analysis.report import (
+    FEW_MODELS,
+    PAGE_WIDTH,
+    Section,
+    band,
+    colour,
+    colours,
+    heat_map,
+    reference_line,
+    whiskers,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -20,8 +31,6 @@ READOUTS = {
     "lens_entropy": "Logit-lens entropy",
     "effective_rank": "Effective rank",
 }
-FEW_MODELS = 3
-"""Up to this many models share a figure, one row each. More get a figure for each readout."""
 MARKERS = "osD^vP*X"
 
 
@@ -98,7 +107,7 @@ def rho_by_size(section: Section, models: pd.DataFrame) -> None:
     caption = "Each model's ρ, averaged over the domains, against its size. Lines join the models of a family."
     options: dict[str, Any] = {"xlabel": "Parameters (billions)", "ylabel": "Spearman ρ with popularity", "height": 2.2}
     with section.figure("gradation-size", caption, 2, width=PAGE_WIDTH, **options) as panels:
-        for axes, readout in zip(panels, ("probe", "dispersion"), strict=True):
+        for axes, readout in zip(panels, MAIN_READOUTS, strict=True):
             for rank, (family, shade) in enumerate(shades.items()):
                 own = models[(models["readout"] == readout) & (models["family"] == family)].sort_values("size")
                 marks: dict[str, Any] = {"marker": MARKERS[rank % len(MARKERS)], "linestyle": "-", "linewidth": 0.9}
@@ -136,7 +145,10 @@ def _grid(
     xlabel: str,
     draw: Callable[["Axes", str, str], None],
 ) -> None:
-    """A panel for each model and each readout in `units`, which gives its y-axis label."""
+    """A panel for each model and each readout in `units`, which gives its y-axis label.
+
+    A few models share one figure. More get a figure for each main readout.
+    """
     if len(models) <= FEW_MODELS:
         cells = [(model, readout) for model in models for readout in units]
         options: dict[str, Any] = {"columns": len(units), "xlabel": xlabel, "sharey": False, "width": PAGE_WIDTH}
@@ -146,7 +158,7 @@ def _grid(
                 axes.set_title(READOUTS[readout] if len(models) == 1 else f"{model}\n{READOUTS[readout]}")
                 axes.set_ylabel(units[readout])
         return
-    for readout in ("probe", "dispersion"):
+    for readout in MAIN_READOUTS:
         options = {"columns": 4, "xlabel": xlabel, "ylabel": units[readout], "height": 1.45}
         with section.figure(f"{name}-{readout}", f"{READOUTS[readout]}. {caption}", len(models), **options) as panels:
             for axes, model in zip(panels, models, strict=True):

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from familiar.analysis.gradation import figures
-from familiar.analysis.gradation.figures import FEW_MODELS, READOUTS
+from familiar.analysis.gradation.figures import READOUTS
 from familiar.analysis.gradation.heads import TOP
-from familiar.analysis.report import Section, counted, estimate, listing, number, p_value
+from familiar.analysis.report import FEW_MODELS, Section, counted, estimate, listing, number, p_number, p_value
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -143,7 +143,7 @@ def _result_tables(report: Section, everything: pd.DataFrame, models: pd.DataFra
     layer = rows["layer"].astype("string").fillna("")
     detail = (rows["metric"] + rows["point"].map({"entity": " at the name"}).fillna("")).str.strip()
     rows["where"] = layer.where(detail == "", layer + ", " + detail)
-    rows["test"] = ["" if pd.isna(p) else f"{p:.2g}" for p in rows["p_value"]]
+    rows["test"] = ["" if pd.isna(p) else p_number(p) for p in rows["p_value"]]
     headers = {"where": "layer", "anchor_auroc": "anchor AUROC", "test": "p", "rho": "ρ", "n": "n", "trend": "trend"}
     caption = "Every readout. Anchor AUROC is popular against fabricated names, and p is its permutation test."
     report.table(rows, caption, PLACE | headers)

@@ -1,7 +1,6 @@
 """The report: one self-contained page with a section for each experiment. Matplotlib loads with the first figure."""
 
 from familiar.analysis.report.drawing import (
-    COLUMN_WIDTH,
     PAGE_WIDTH,
     band,
     colour,
@@ -11,11 +10,11 @@ from familiar.analysis.report.drawing import (
     whiskers,
 )
 from familiar.analysis.report.page import render_page
-from familiar.analysis.report.section import Section, render_section
-from familiar.analysis.report.words import counted, estimate, interval, listing, number, p_value, percent
+from familiar.analysis.report.section import FEW_MODELS, Section, render_section
+from familiar.analysis.report.words import counted, estimate, interval, listing, number, p_number, p_value, percent
 
 __all__ = [
-    "COLUMN_WIDTH",
+    "FEW_MODELS",
     "PAGE_WIDTH",
     "Section",
     "band",
@@ -27,6 +26,7 @@ __all__ = [
     "interval",
     "listing",
     "number",
+    "p_number",
     "p_value",
     "percent",
     "reference_line",

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PAGE_WIDTH = 7.0
-COLUMN_WIDTH = 3.4
 """In inches, of a two-column paper. Figures are drawn at the size they are printed."""
 
 # Okabe and Ito's colours, which readers with a colour vision deficiency can tell apart, then Paul Tol's muted ones.

@@ -91,7 +91,7 @@ def save(figure: Figure, axes: list[Axes]) -> tuple[bytes, bytes]:
             axis.set_minor_formatter(NullFormatter())
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    figure.set_layout_engine("none")
+    figure.set_layout_engine(None)  # the layout stands. With any engine, even "none", saving draws the figure twice
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return svg.getvalue(), pdf.getvalue()
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PIXELS_PER_INCH = 132
+FEW_MODELS = 3
+"""Up to this many models each get a finding, and a row of a shared figure. More are summarised."""
 
 
 class Section:

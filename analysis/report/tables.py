@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from familiar.analysis.report.words import MISSING, interval, number
+from familiar.analysis.report.words import interval, number, p_number
 
 OPEN_ROWS = 16
 """A longer table starts folded."""
@@ -41,7 +41,7 @@ def _cells(frame: pd.DataFrame, name: str, digits: int) -> list[str]:
     if f"{name}_low" in frame and f"{name}_high" in frame:
         return [interval(*row, digits) for row in zip(values, frame[f"{name}_low"], frame[f"{name}_high"], strict=True)]
     if name == "p" or str(name).endswith("p_value"):
-        return [MISSING if pd.isna(p) else "< 0.0001" if p < 1e-4 else f"{p:.2g}" for p in values]
+        return [p_number(p) for p in values]
     return [_cell(value, digits) for value in values]
 
 

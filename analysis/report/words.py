@@ -29,10 +29,15 @@ def estimate(row: Any, name: str, digits: int = 2) -> str:
     return interval(row[name], row[f"{name}_low"], row[f"{name}_high"], digits)
 
 
+def p_number(p: Any) -> str:
+    """A p-value as a table prints it."""
+    return MISSING if pd.isna(p) else "< 0.0001" if p < 1e-4 else f"{p:.2g}"
+
+
 def p_value(p: Any) -> str:
-    if pd.isna(p):
-        return "not tested"
-    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+    """A p-value in a sentence: `p = 0.03`, `p < 0.0001`."""
+    text = p_number(p)
+    return "not tested" if text == MISSING else f"p {text}" if text.startswith("<") else f"p = {text}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -2,6 +2,7 @@
 
 from familiar.analysis.stats.dispersion import Cell, CellScore, CellSweep, choose_cell, read_cells, sweep_cells
 from familiar.analysis.stats.estimates import (
+    UNKNOWN,
     Z_95,
     Estimate,
     auroc,
@@ -39,6 +40,7 @@ from familiar.analysis.stats.splitting import folds, splits, subset
 
 __all__ = [
     "LEVEL",
+    "UNKNOWN",
     "UNTESTED",
     "Z_95",
     "Cell",

@@ -23,6 +23,7 @@ class Estimate(NamedTuple):
 
 
 UNKNOWN = Estimate(np.nan, np.nan, np.nan, 0)
+"""What no row supports."""
 
 
 def ranks(values: ArrayLike) -> np.ndarray:

@@ -35,7 +35,8 @@ def section(tables: Tables) -> Section:
         "residual's norm, is added at one layer while the model answers. Random directions at the same dose are the "
         "control. A refusal is an answer that contains a refusal marker.",
     )
-    sweeps = _by_label(tables, "steering")
+    labelled = {name: _by_label(tables, name) for name in tables}
+    sweeps = labelled["steering"]
     sentences = {label: findings(label, steering) for label, steering in sweeps.items()}
     brief = sum(map(len, sentences.values())) <= MOST_FINDINGS
     for sentence in [sentence for own in sentences.values() for sentence in own] if brief else [_tally(sweeps)]:
@@ -45,7 +46,7 @@ def section(tables: Tables) -> Section:
         page.heading(label)
         for sentence in () if brief else sentences[label]:
             page.text(sentence)
-        _one_sweep(page, label, {name: _by_label(tables, name).get(label) for name in tables})
+        _one_sweep(page, label, {name: parts.get(label) for name, parts in labelled.items()})
         _flag_local_edits(page, steering)
     _directions(page, tables)
     _prelude(page, tables)

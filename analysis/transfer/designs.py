@@ -6,7 +6,8 @@ domain    Same prompt, other domain. Retention is relative to the target domain'
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import permutations
+from functools import cache
+from itertools import compress, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,13 @@ DESIGNS = ("disjoint", "paired", "domain")
 ROBUST = 0.9
 POOLED = "all domains"
 Fits = Mapping[Source, Mapping[str, Any]]
+
+
+class Scores(NamedTuple):
+    """One of the arrays that `fit_source` gave."""
+
+    source: Source
+    name: str
 
 
 class Route(NamedTuple):
@@ -76,11 +84,13 @@ class _Comparer:
         self._fits, self._method = fits, method
         self._known = (entities["condition"] == "known").to_numpy()
         self._names = pd.factorize(entities["entity"], sort=True)[0]
-        self._rows = {source: source.rows(entities) for source in fits}
+        self._rows = {source: tuple(np.flatnonzero(source.rows(entities)).tolist()) for source in fits}
+        # Routes grow with the square of the domains, and those into one target share its own AUROC.
+        self._auroc = cache(self._estimate)
 
     def within(self, source: Source, readout: str) -> dict[str, Any]:
         rows, fit = self._rows[source], self._fits[source]
-        area = self._auroc(source, rows, self._scores(source, f"{readout}.within"))
+        area = self._auroc(rows, Scores(source, f"{readout}.within"))
         return {
             "contrast": source.contrast,
             "prompt": source.prompt,
@@ -88,20 +98,20 @@ class _Comparer:
             "readout": readout,
             "layer": fit.get(f"{readout}.layer"),
             **area.columns("auroc"),
-            "n": int(rows.sum()),
+            "n": len(rows),
             "p_value": fit.get(f"{readout}.p_value", np.nan),
-            **self._auroc(source, rows, fit["ngram"]).columns("ngram_auroc"),
+            **self._auroc(rows, Scores(source, "ngram")).columns("ngram_auroc"),
         }
 
     def across(self, route: Route, readout: str) -> dict[str, Any]:
         design, source, target = route
         rows = self._rows[target]
         if design == "domain":  # a name that both domains list was trained on
-            rows = rows & ~np.isin(self._names, self._names[self._rows[source]])
-        cross = self._scores(source, f"{readout}.under.{target.prompt}")
-        within = self._scores(route.reference, f"{readout}.within")
-        cross_auroc, within_auroc = self._auroc(source, rows, cross), self._auroc(source, rows, within)
-        retention = self._auroc(source, rows, cross, over=within)
+            learned = np.isin(self._names.take(rows), self._names.take(self._rows[source]))
+            rows = tuple(compress(rows, ~learned))
+        cross, within = Scores(source, f"{readout}.under.{target.prompt}"), Scores(route.reference, f"{readout}.within")
+        cross_auroc, within_auroc = self._auroc(rows, cross), self._auroc(rows, within)
+        retention = self._auroc(rows, cross, over=within)
         p_value = self._fits[route.reference].get(f"{readout}.p_value", np.nan)
         note = ""
         if np.isnan([cross_auroc.value, within_auroc.value]).any():
@@ -120,31 +130,33 @@ class _Comparer:
             **within_auroc.columns("within_auroc"),
             **cross_auroc.columns("cross_auroc"),
             **retention.columns("retention"),
-            "n": int(rows.sum()),
-            **self._auroc(source, rows, self._fits[source]["ngram"]).columns("ngram_auroc"),
+            "n": len(rows),
+            **self._auroc(rows, Scores(source, "ngram")).columns("ngram_auroc"),
             "p_value": p_value,
             "robust": None if note else retention.value >= ROBUST,
             "note": note,
         }
 
-    def _scores(self, source: Source, name: str) -> np.ndarray:
-        return np.asarray(self._fits[source].get(name, np.full(len(self._known), np.nan)))
+    def _values(self, scores: Scores, rows: tuple[int, ...]) -> np.ndarray:
+        """NaN where the source had too few names to give these scores."""
+        fit = self._fits[scores.source]
+        return np.asarray(fit[scores.name].take(rows) if scores.name in fit else np.full(len(rows), np.nan))
 
-    def _auroc(self, source: Source, rows: np.ndarray, scores: np.ndarray, over: np.ndarray | None = None) -> Estimate:
+    def _estimate(self, rows: tuple[int, ...], scores: Scores, over: Scores | None = None) -> Estimate:
         """The AUROC of `scores` on `rows`, or its ratio to the AUROC of `over`."""
-        in_sample, pooled = self._method.selection == "in_sample", source.domain is None
+        in_sample, pooled = self._method.selection == "in_sample", scores.source.domain is None
         shown = separation if in_sample and not pooled else np.asarray
         # Another prompt shifts each fold's probe by an offset of its own, which pooling would count as lost signal.
-        blocks = self._scores(source, "fold")[rows] if pooled and not in_sample else None
+        blocks = self._values(Scores(scores.source, "fold"), rows) if pooled and not in_sample else None
 
         def ratio(cross: np.ndarray, within: np.ndarray) -> np.ndarray:
             return np.asarray(shown(cross) / np.where(shown(within) > 0, shown(within), np.nan))
 
         return compare_aurocs(
             shown if over is None else ratio,
-            self._known[rows],
-            *(column[rows] for column in (scores, over) if column is not None),
-            groups=self._names[rows],
+            self._known.take(rows),
+            *(self._values(own, rows) for own in (scores, over) if own),
+            groups=self._names.take(rows),
             blocks=blocks,
             seed=self._method.seed,
         )

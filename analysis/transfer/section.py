@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from familiar.analysis.report import PAGE_WIDTH, Section, counted, estimate, heat_map, listing, number
+from familiar.analysis.report import FEW_MODELS, PAGE_WIDTH, Section, counted, estimate, heat_map, listing, number
 from familiar.analysis.transfer.designs import POOLED, ROBUST
 from familiar.analysis.transfer.sources import CONTRASTS
 
@@ -17,7 +17,6 @@ SUMMARY = (
     f"as a share of a reference AUROC; {ROBUST} or more counts as robust. A probe that transfers nothing still keeps "
     "about half, since chance is 0.5."
 )
-FEW_MODELS = 3
 CELLS = {
     "model": "model",
     "contrast": "known against",

@@ -63,11 +63,12 @@ def fit_source(
             )
     if pooled:
         return found
-    cells, values = read_cells(records[source.prompt], method, ["prompt"])
+    read = {prompt: read_cells(captured, method, ["prompt"]) for prompt, captured in records.items()}
+    cells, values = read[source.prompt]
     if chosen := sweep_cells(values[train], *contrast):
         found["dispersion.layer"] = cells[chosen.choice.column].layer
         found["dispersion.within"] = spread(chosen.held_out)
         found["dispersion.p_value"] = cells_chance(values[train], *contrast).p_value
-        for prompt, captured in records.items():
-            found[f"dispersion.under.{prompt}"] = chosen.choice(read_cells(captured, method, ["prompt"])[1])
+        for prompt, (_, under) in read.items():
+            found[f"dispersion.under.{prompt}"] = chosen.choice(under)
     return found

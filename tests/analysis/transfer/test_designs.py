@@ -96,6 +96,13 @@ def test_domains_that_share_a_template_and_a_direction_stand_out(tmp_path):
     assert (summary["cells"], summary["robust_cells"], summary["min_cross_auroc"]) == (6, 2, areas.min())
 
 
+def test_domains_that_list_the_same_names_leave_none_to_score(tmp_path):
+    entities = pd.concat([conditions("a"), conditions("b")], ignore_index=True)
+    cells = transfer(tmp_path, entities, {"pl": columns(5.0 * known(entities))}, domains="ab")["transfer"]
+    assert cells["n"].tolist() == [0, 0]
+    assert cells[["cross_auroc", "retention", "robust"]].isna().all(axis=None)
+
+
 def test_noise_has_no_mean_retention(tmp_path):
     entities = conditions("a")
     captured = columns(np.zeros(len(entities)))
