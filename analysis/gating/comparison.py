@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from familiar.analysis.gating.selective import aurc, error_at, error_curve
-from familiar.analysis.stats import Estimate, auroc, auroc_difference, auroc_interval
+from familiar.analysis.stats import UNKNOWN, auroc, auroc_difference, auroc_interval
 
 FEWEST_ROWS = 4
 SMALLEST_SHARE = 1 / 3
@@ -38,7 +38,7 @@ def compare_gates(
 
     table, curves = [], [pd.DataFrame({"gate": [], "answered": [], "coverage": [], "error": []})]
     for gate, risk in risks.items():
-        estimates = [Estimate(np.nan, np.nan, np.nan, 0)] * len(ESTIMATES)
+        estimates = [UNKNOWN] * len(ESTIMATES)
         if gate in kept:
             curve = error_curve(labels, kept[gate])
             estimates = [auroc_interval(labels, kept[gate], **resampling), aurc(labels, kept[gate], **resampling)]

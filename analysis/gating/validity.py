@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 
 from familiar.analysis.gating.selective import aurc
 from familiar.analysis.method import Method
-from familiar.analysis.stats import auroc_difference, auroc_interval, folds, splits
+from familiar.analysis.stats import UNKNOWN, auroc_difference, auroc_interval, folds, splits
 
 SMALLEST_CLASS = 5
 ESTIMATES = ("base_auroc", "full_auroc", "gain", "probe_aurc", "popularity_aurc")
@@ -26,7 +26,7 @@ def likelihood_ratio(base: np.ndarray, extra: np.ndarray, labels: np.ndarray) ->
         fitted = LogisticRegression(C=1e6, max_iter=5000, tol=1e-8).fit(features, labels).predict_proba(features)[:, 1]
         return 2 * float(log_loss(labels, np.clip(fitted, 1e-9, 1 - 1e-9), normalize=False))
 
-    statistic = max(0.0, deviance(np.column_stack([base])) - deviance(np.column_stack([base, extra])))
+    statistic = max(0.0, deviance(base) - deviance(np.column_stack([base, extra])))
     return statistic, float(chdtrc(1, statistic))
 
 
@@ -38,12 +38,13 @@ def incremental_validity(rows: pd.DataFrame, incorrect: pd.Series, risk: np.ndar
     found: dict[str, Any] = {"n": len(rows), "errors": int(errors.sum()), "statistic": np.nan, "p_value": np.nan}
     fold = folds(names, errors, method)
     if fold is None or min(errors.sum(), (~errors).sum()) < SMALLEST_CLASS:
-        blank = {name + end: np.nan for name in ESTIMATES for end in ("", "_low", "_high")}
+        for name in ESTIMATES:
+            found |= UNKNOWN.columns(name)
         note = (
             f"it takes a probe, and {SMALLEST_CLASS} correct and {SMALLEST_CLASS} incorrect real entities "
             "with a popularity"
         )
-        return pd.DataFrame([found | blank | {"note": note}])
+        return pd.DataFrame([found | {"note": note}])
     popularity = np.log10(rows["popularity"].to_numpy() + 1)
     base = np.column_stack([popularity, pd.get_dummies(rows["domain"], drop_first=True, dtype=float)])
     found["statistic"], found["p_value"] = likelihood_ratio(base, 1 - risk, errors)

@@ -4,6 +4,7 @@
 fixed on the calibration groups, and everything is reported on the others. Groups are resampled and split whole.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 from familiar.analysis.gating.validity import likelihood_ratio
 from familiar.analysis.magnitude.signals import sign
 from familiar.analysis.method import Method
-from familiar.analysis.stats import Estimate, auroc_difference, auroc_interval, fit_probe, folds, splits
+from familiar.analysis.stats import UNKNOWN, Estimate, auroc_difference, auroc_interval, folds, out_of_fold, ranks
 from familiar.harness.keys import seed_from
 
 RESAMPLES = 2000
@@ -28,7 +29,6 @@ TESTS = {
     "K+entropy_beats_both": "K with entropy beats each alone",
     "E_beyond_entropy": "E predicts wrong answers beyond entropy",
 }
-NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan, 0)
 
 
 def is_calibration(groups: pd.Series, share: float, seed: int) -> np.ndarray:
@@ -76,17 +76,29 @@ class Contrast:
         return self.rows[list(columns)].to_numpy(float)
 
     def out_of_fold(self, features: np.ndarray) -> np.ndarray:
-        scores = np.full(len(features), np.nan)
         fold = folds(self.rows["group"], self.positive, self.method)
-        for training, held_out in splits(fold) if fold is not None else ():
-            scores[held_out] = fit_probe(features[training], self.positive[training])(features[held_out])
-        return scores
+        return np.full(len(features), np.nan) if fold is None else out_of_fold(features, self.positive, fold)
 
     def auroc(self, scores: np.ndarray) -> Estimate:
         return auroc_interval(self.positive, scores, **self._resampling)
 
     def difference(self, first: np.ndarray, second: np.ndarray) -> Estimate:
         return auroc_difference(self.positive, first, second, **self._resampling)
+
+    def p_above_chance(self, scores: np.ndarray) -> float:
+        """One-sided and exact, by shuffling: groups of one size trade their labels, and so do a group's rows.
+
+        A percentile interval alone lies above 0.5 too often, and the more so the fewer groups there are.
+        """
+        by_size = defaultdict(list)
+        for members in self.rows.groupby("group").indices.values():
+            by_size[len(members)].append(members)
+        generator, ranked = np.random.default_rng(self.method.seed), ranks(scores)
+        rank_sums = np.zeros(RESAMPLES)
+        for members in map(np.array, by_size.values()):  # [groups, size]
+            labels, own = self.positive[members], ranked[members]
+            rank_sums += [(own * generator.permuted(generator.permutation(labels), axis=1)).sum() for _ in rank_sums]
+        return float(1 + (rank_sums >= ranked[self.positive].sum()).sum()) / (1 + RESAMPLES)
 
     def p_adding(self, extra: np.ndarray, base: np.ndarray) -> float:
         return float(likelihood_ratio(base, extra, self.positive)[1])
@@ -113,9 +125,9 @@ def examine_k(contrast: Contrast) -> Findings:
     value, low, high, n = areas["K"]
     return areas, {
         "K_non_inferior": (contrast.difference(k, confidence), np.nan),
-        "K_above_chance": (Estimate(value - 0.5, low - 0.5, high - 0.5, n), np.nan),
-        "K_beyond_entropy": (NO_ESTIMATE, contrast.p_adding(k, entropy[:, None])),
-        "K_beyond_surface": (NO_ESTIMATE, contrast.p_adding(k, lengths)),
+        "K_above_chance": (Estimate(value - 0.5, low - 0.5, high - 0.5, n), contrast.p_above_chance(k)),
+        "K_beyond_entropy": (UNKNOWN, contrast.p_adding(k, entropy[:, None])),
+        "K_beyond_surface": (UNKNOWN, contrast.p_adding(k, lengths)),
         "K+entropy_beats_both": (min(gains, key=lambda gain: gain.low), np.nan),
     }
 
@@ -139,10 +151,10 @@ def evaluate(items: pd.DataFrame, method: Method) -> dict[str, pd.DataFrame]:
         counts = {"n": len(contrast.rows), "n_positive": int(contrast.positive.sum())}
         found, tested = ({}, {}) if contrast.note else examine(contrast)
         for name in found or (signal, "entropy", f"{signal}+entropy"):
-            area = found.get(name, NO_ESTIMATE).columns("auroc")
+            area = found.get(name, UNKNOWN).columns("auroc")
             direction = contrast.sign if name == signal else np.nan
             areas.append({"signal": name, "target": target, **counts, **area, "sign": direction, "note": contrast.note})
         for name in (name for name in TESTS if name.startswith(signal)):
-            difference, p = tested.get(name, (NO_ESTIMATE, np.nan))
+            difference, p = tested.get(name, (UNKNOWN, np.nan))
             tests.append({"test": name, "n": counts["n"], **difference.columns("difference"), "p_value": p})
     return {"magnitude": pd.DataFrame(areas), "magnitude_tests": pd.DataFrame(tests)}

@@ -35,7 +35,7 @@ def section(tables: Mapping[str, pd.DataFrame]) -> Section:
         page.heading("Verdicts")
         claims, models = (tables[f"magnitude_{name}"].replace({"test": TESTS}) for name in ("claims", "verdicts"))
         page.table(claims, "Each claim over the deciding models. A family passes if most of its models do.")
-        columns = ["set", "model", "test", "n", "difference", "holm_p_value", "passed"]
+        columns = ["set", "model", "test", "n", "difference", "p_value", "holm_p_value", "passed"]
         page.table(models, "Each model's tests. Differences are in AUROC.", columns, digits=3)
     if "magnitude_pairs" in tables:
         _pairs(page, tables["magnitude_pairs"])

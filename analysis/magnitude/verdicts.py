@@ -9,6 +9,7 @@ import pandas as pd
 from familiar.analysis.magnitude.hypotheses import Contrast
 from familiar.analysis.magnitude.rules import Rules
 from familiar.analysis.method import Method
+from familiar.analysis.stats import LEVEL
 
 CLAIM = ["set", "test"]
 
@@ -26,13 +27,19 @@ def model_verdicts(tests: pd.DataFrame, rules: Rules) -> pd.DataFrame:
 
     The models that are `deciding` are corrected apart from the others, which must have no say in their verdicts.
     """
-    adjusted = tests.groupby([*CLAIM, "deciding"])["p_value"].transform(lambda p: holm(p.to_numpy(float)))
-    significant, name, low = adjusted < rules.alpha, tests["test"], tests["difference_low"]
-    passed = np.select(
-        [name == "K_non_inferior", name == "E_beyond_entropy", adjusted.notna()],
-        [low > -rules.margin, significant & (tests["difference"] > 0), significant],
-        low > 0,
-    )
+    name, low = tests["test"], tests["difference_low"]
+    ratio_tests = tests[name != "K_above_chance"].groupby([*CLAIM, "deciding"])["p_value"]
+    adjusted = ratio_tests.transform(lambda p: holm(p.to_numpy(float))).reindex(tests.index)
+    significant = adjusted < rules.alpha
+    passes = {
+        "K_non_inferior": low > -rules.margin,
+        "K_above_chance": (low > 0) & (tests["p_value"] <= LEVEL / 2),
+        "K_beyond_entropy": significant,
+        "K_beyond_surface": significant,
+        "K+entropy_beats_both": low > 0,
+        "E_beyond_entropy": significant & (tests["difference"] > 0),
+    }
+    passed = np.select([name == test for test in passes], list(passes.values()), False)
     made = low.notna() | adjusted.notna()
     return tests.assign(holm_p_value=adjusted, passed=pd.Series(passed, tests.index, dtype="boolean").where(made))
 
@@ -61,13 +68,9 @@ def _verdict(tally: Mapping[str, int], rules: Rules) -> str:
     if tally["untested"] == tally["models"]:
         return "not tested"
     shares = [Fraction(tally[f"{unit}_passed"], tally[unit]) for unit in ("models", "families")]
-    return (
-        "confirmed"
-        if min(shares) >= rules.confirmed
-        else "partial"
-        if max(shares) >= rules.partial
-        else "not confirmed"
-    )
+    if min(shares) >= rules.confirmed:
+        return "confirmed"
+    return "partial" if max(shares) >= rules.partial else "not confirmed"
 
 
 def post_training(items: pd.DataFrame, pairs: Mapping[str, str], method: Method) -> dict[str, pd.DataFrame]:
@@ -83,10 +86,13 @@ def post_training(items: pd.DataFrame, pairs: Mapping[str, str], method: Method)
             )
             for signal in ("K", "entropy"):
                 row = {"set": name, "base": base, "post_trained": tuned, "signal": signal, "n": len(before.rows)}
-                old, new = (
-                    (np.nan if side.note else side.sign if signal == "K" else -1) * side.values(signal)[:, 0]
-                    for side in (before, after)
-                )
+                old, new = (_answerability(side, signal) for side in (before, after))
                 areas = before.auroc(old).columns("base_auroc") | after.auroc(new).columns("post_trained_auroc")
                 changes.append(row | areas | before.difference(new, old).columns("change") | {"note": before.note})
     return {"magnitude_pairs": pd.DataFrame(changes)}
+
+
+def _answerability(contrast: Contrast, signal: str) -> np.ndarray:
+    """K or entropy, turned so that higher means answerable. NaN where the rows are too few."""
+    direction = contrast.sign if signal == "K" else -1
+    return (np.nan if contrast.note else direction) * contrast.values(signal)[:, 0]

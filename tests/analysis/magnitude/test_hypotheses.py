@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,6 +76,35 @@ def test_error_rates_at_the_boundary_of_each_null():
         redundant += contrast.p_adding(k, entropy[:, None]) < 0.05
     assert plausible(inferior, trials, 0.025)
     assert plausible(redundant, trials, 0.05)
+
+
+def test_the_shuffles_match_a_count_of_every_arrangement(monkeypatch):
+    monkeypatch.setattr(hypotheses, "RESAMPLES", 4000)
+    groups, positive = list("aabbccde"), np.array([1, 1, 1, 0, 0, 0, 1, 0], bool)
+    scores = np.array([5, 7, 2, 3, 1, 4, 4, 0])
+    pairs = [np.ravel(order) for mixed in ((1, 0), (0, 1)) for order in permutations([(1, 1), mixed, (0, 0)])]
+    areas = np.array([auroc([*paired, *alone], scores) for paired in pairs for alone in ((1, 0), (0, 1))])
+    contrast = Contrast(pd.DataFrame({"group": groups}), positive, 1, Method(), "")
+    assert contrast.p_above_chance(scores) == pytest.approx(np.mean(areas >= auroc(positive, scores)), abs=0.015)
+
+
+def test_above_chance_takes_both_the_interval_and_the_uncorrected_shuffles():
+    tests = pd.DataFrame({"difference_low": [0.01, 0.01, -0.01], "p_value": [0.025, 0.03, 0.001], "difference": 0.1})
+    found = model_verdicts(tests.assign(set="s", test="K_above_chance", deciding=True), Rules())
+    assert found["passed"].tolist() == [True, False, False]
+
+
+@pytest.mark.slow
+def test_above_chance_keeps_its_level_on_the_fewest_triplets():
+    trials, by_interval, by_both = 3000, 0, 0
+    rows = pd.DataFrame({"group": np.repeat(np.arange(hypotheses.LEAST_REPORTED), 3)})
+    contrast = Contrast(rows, np.arange(len(rows)) % 3 == 0, 1, Method(), "")
+    for scores in np.random.default_rng(0).normal(size=(trials, len(rows))):
+        if contrast.auroc(scores).low > 0.5:
+            by_interval += 1
+            by_both += contrast.p_above_chance(scores) <= 0.025
+    print(f"By the interval alone {by_interval / trials:.1%}, and with the shuffles {by_both / trials:.1%}")
+    assert by_both <= 0.025 * trials < by_interval
 
 
 @pytest.mark.slow
