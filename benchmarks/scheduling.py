@@ -31,13 +31,17 @@ def efficiency(gpus: int, seconds: float, engine: FakeEngine) -> float:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PATH"] = fake_nvidia_smi(folder, [(81920, 81000, 0, 9.0)] * gpus)
         with connect(Resources(address=None)):
-            began = time.monotonic()
+            began = time.time()
             planner = run_pool(folder, items, engine, seconds=10 * seconds)
-            wall = time.monotonic() - began
+            wall = time.time() - began
         if planner.tallies["capture"].counts["computed"] != len(items):
             raise SystemExit(f"Some items were not computed: {planner.halts}")
+        passes = planner.records(items).frame("gpus", "began", "ended").groupby("gpus")
     share = sum(batches) * engine.batch_seconds / (gpus * wall)
     print(f"{gpus} logical GPUs, 3 models, {len(items):,} items in {wall:.0f} s: {share:.1%} efficiency")
+    before, after = passes["began"].min().mean() - began, began + wall - passes["ended"].max().mean()
+    between = (1 - share) * wall - before - after
+    print(f"  A GPU lost {before:.1f} s before its first batch, {between:.1f} s on the way, {after:.1f} s at the end.")
     return share
 
 
