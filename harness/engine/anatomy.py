@@ -18,6 +18,8 @@ class Block(NamedTuple):
 
     module: nn.Module
     attention: nn.Module | None
+    queries: nn.Module | None
+    """The attention's query projection, where that is not joined with those of keys and values."""
     heads: nn.Module | None
     """The attention's output projection, whose input is the heads side by side."""
     attention_write: nn.Module | None
@@ -111,6 +113,7 @@ def _dissect(block: nn.Module) -> Block:
     return Block(
         block,
         attention,
+        _part(attention, "q_proj"),
         _part(attention, "o_proj", "c_proj", "dense", "out_proj"),
         _part(block, "post_attention_layernorm") if normalises_writes else attention,
         mlp,

@@ -1,6 +1,7 @@
 """How much goes into a pass, and what happens when that is too much."""
 
 import gc
+import itertools
 import logging
 from collections import deque
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class Limits:
             rows, tokens, free = 2048, 16384, len(gpus) * min(map(_free_memory, gpus))
         else:  # a few hundred rows reach the full matrix rate, and a pass should take seconds at most
             tokens = min(4096, max(256, int(3e11 / parameters)))
-            rows, free = min(1024, max(128, int(4e10 / parameters))), psutil.virtual_memory().available // 2
+            rows, free = min(1024, max(128, int(8e10 / parameters))), psutil.virtual_memory().available // 2
         projections = [getattr(block.attention, "k_proj", None) for block in anatomy.blocks]
         per_token = 2 * weights[0].element_size() * sum(getattr(p, "out_features", anatomy.width) for p in projections)
         return cls(rows, tokens, free // 2 // per_token)
@@ -99,11 +100,18 @@ def new_tokens(sequence: Sequence, previous: Sequence | None) -> int:
     return max(1, len(sequence.tokens) - shared)
 
 
+def shares_long_prefixes(ordered: list[Sequence], tokens: int) -> bool:
+    """Whether computing a typical shared prefix again would take over a sixteenth of a pass of `tokens`."""
+    pairs = list(itertools.pairwise(ordered))
+    shared = [len(later.tokens) - new_tokens(later, earlier) for earlier, later in pairs[:: 1 + len(pairs) // 64]]
+    return 16 * sum(shared) > tokens * len(shared)
+
+
 def next_batch(queue: deque[Sequence], rows: int, tokens: int, *, padded: bool) -> list[Sequence]:
     """Take sequences for one pass. `padded` says that a readout will lay out all their tokens side by side."""
     batch = [queue.popleft()]
     used = longest = len(batch[0].tokens)
-    tokens = max(tokens, 2 * used)  # a long shared prefix should not be computed again for every row
+    tokens = max(tokens, 2 * used)  # a long shared prefix should leave room for the rows that share it
     while queue and len(batch) < rows:
         used += new_tokens(queue[0], batch[-1])
         longest = max(longest, len(queue[0].tokens))

@@ -1,7 +1,9 @@
 """What makes float32 fast on a CPU, beyond doing less arithmetic."""
 
+import bisect
 import ctypes
 import platform
+import time
 import timeit
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 1 << 16  # below this, the call into oneDNN costs more than it saves
 _TYPICAL_ROWS = 256
-_MANY_ROWS = 1024  # a pass over prompts has more, and a decoding step fewer
+_TRIAL_ROWS, _BOUNDS = (8, 96, 512), (32, 256)  # each trial decides for the numbers of rows between its bounds
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -33,10 +35,10 @@ def prepack_linears(view: Any) -> None:
     if sum(each.weight.nbytes for alike in by_shape.values() for each in alike) > psutil.virtual_memory().available / 3:
         return
     for alike in by_shape.values():
-        for_few, for_many = (_gains_from_prepacking(alike[0], rows) for rows in (_TYPICAL_ROWS, 2 * _MANY_ROWS))
-        for module in alike if for_few or for_many else ():
+        gains = _gains_from_prepacking(alike[0])
+        for module in alike if any(gains) else ():
             default, onednn = module.forward, prepacked(module)
-            module.forward = partial(_by_rows, onednn if for_few else default, onednn if for_many else default)
+            module.forward = partial(_by_rows, [onednn if gain else default for gain in gains])
 
 
 def activate_in_place(view: Any) -> None:
@@ -67,17 +69,20 @@ def _weight(module: Any) -> Tensor:
 
 
 @torch.inference_mode()
-def _gains_from_prepacking(module: Any, rows: int) -> bool:
-    rows = min(rows, max(32, (rows << 22) // module.weight.numel()))  # so that a trial stays short
-    inputs = torch.ones(rows, _weight(module).shape[1])
-    contenders = (module.forward, prepacked(module))
-    seconds = [[timeit.timeit(partial(each, inputs), number=1) for each in contenders] for _ in range(5)]
-    default, onednn = map(min, zip(*seconds, strict=True))
-    return onednn < 0.97 * default
+def _gains_from_prepacking(module: Any) -> list[bool]:
+    """For each of `_TRIAL_ROWS`. It counts processor time, since other processes are starting while a model loads."""
+    contenders, gains = (module.forward, prepacked(module)), []
+    for rows in _TRIAL_ROWS:
+        rows = min(rows, max(64, (rows << 22) // module.weight.numel()))  # so that a trial stays short
+        inputs = torch.ones(rows, _weight(module).shape[1])
+        timers = [timeit.Timer(partial(each, inputs), timer=time.process_time) for each in contenders]
+        default, onednn = map(min, zip(*([timer.timeit(1) for timer in timers] for _ in range(4)), strict=True))
+        gains.append(onednn < 0.95 * default)
+    return gains
 
 
-def _by_rows(few: Callable[[Tensor], Tensor], many: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    return few(inputs) if inputs.numel() < _MANY_ROWS * inputs.shape[-1] else many(inputs)
+def _by_rows(products: list[Callable[[Tensor], Tensor]], inputs: Tensor) -> Tensor:
+    return products[bisect.bisect(_BOUNDS, inputs.numel() // inputs.shape[-1])](inputs)
 
 
 def _linear(packed: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

@@ -27,7 +27,10 @@ class Staged:
 
     def select(self, tensor: Tensor) -> Tensor:
         """`tensor[self]`, for an array of indices."""
-        return tensor.index_select(0, self.on(tensor.device).flatten()).unflatten(0, self.array.shape)
+        indices = self.on(tensor.device)
+        if self.array.ndim == 1:
+            return tensor.index_select(0, indices)
+        return tensor.index_select(0, indices.view(-1)).view(*self.array.shape, *tensor.shape[1:])
 
 
 class Download:

@@ -19,6 +19,7 @@ from familiar.harness.engine.prompts import Rendered, Renderer, describe
 from familiar.harness.engine.readouts.capture import CaptureRecorder, ResidualRecorder, check_readouts
 from familiar.harness.engine.readouts.trace import TraceRecorder, check_trace
 from familiar.harness.engine.recording import record_all
+from familiar.harness.engine.rotary import fuse_rotary
 from familiar.harness.engine.selfcheck import disagreement
 from familiar.harness.errors import UserError
 from familiar.harness.rows import Capture, Generate, Point, Prompt, Record, Row, Trace
@@ -102,6 +103,7 @@ class Engine:
         try:
             path = FastPath(model)
             fuse_norms(path.anatomy.model)
+            fuse_rotary(path.anatomy)
             if prepack:
                 prepack_linears(path.anatomy.model)
                 activate_in_place(path.anatomy.model)

@@ -23,7 +23,8 @@ class Choice(NamedTuple):
 
 def choose(logits: Tensor, decoding: Decoding, keys: np.ndarray, steps: np.ndarray) -> Choice:
     """One token from each row of float32 `logits` [n, vocabulary], which is overwritten. `keys` are int64."""
-    gaps = logits.sub_(logits.amax(dim=1, keepdim=True)).clamp_min_(-1e30)  # so that a -inf adds no NaN to the entropy
+    top, tokens = _largest(logits)
+    gaps = logits.sub_(top).clamp_min_(-1e30)  # so that a -inf adds no NaN to the entropy
     masses = gaps.exp()
     totals = masses.sum(dim=1)
     entropies = totals.log() - masses.mul_(gaps).sum(dim=1) / totals
@@ -31,9 +32,14 @@ def choose(logits: Tensor, decoding: Decoding, keys: np.ndarray, steps: np.ndarr
         masses = _truncate(torch.div(gaps, decoding.temperature, out=masses).exp_(), decoding)
         counters = Staged(np.stack([keys, steps])).on(logits.device)
         tokens = _draw(masses, _mix(_mix(counters[0]) + counters[1]))
-    else:
-        tokens = gaps.argmax(dim=1, keepdim=True)
     return Choice(tokens[:, 0], gaps.gather(1, tokens)[:, 0] - totals.log(), entropies)
+
+
+def _largest(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """`logits.max(dim=1, keepdim=True)` in two levels: a CPU finds a maximum ten times as fast as its place."""
+    groups = logits.unflatten(1, (-1, math.gcd(logits.shape[1], _GROUP)))
+    top, group = groups.amax(dim=2).max(dim=1, keepdim=True)
+    return top, group * groups.shape[2] + groups.take_along_dim(group[..., None], dim=1).argmax(dim=2)
 
 
 def _truncate(masses: Tensor, decoding: Decoding) -> Tensor:

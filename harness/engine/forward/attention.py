@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from familiar.harness.engine.forward.sequence import Selection
 
 _QUERIES = 256  # a longer run of queries is cut up, so that masks stay small and early queries skip late keys
 _ALIGNMENT = 8  # of the number of keys, which fused kernels want
+_FEW_KEYS = 1024  # up to here, copying them costs less than setting up a sparse product
 
 
 class Scoring(NamedTuple):
@@ -32,52 +34,49 @@ class Tile:
         """`sequences` [runs], `positions` [runs, queries]; `stages` are those of the queries and of the keys."""
         last = positions.max(axis=1, keepdims=True)
         keys = np.minimum(np.arange(-(-(last.max() + 1) // _ALIGNMENT) * _ALIGNMENT), last)
-        self._queries = Staged(layout.places(stages[0], sequences[:, None], positions))
+        self.size = positions.size
+        self._runs, self._run_length = positions.shape
+        self._queries = Staged(layout.places(stages[0], sequences[:, None], positions).ravel())
         self._keys = Staged(layout.slots(stages[1], sequences[:, None], keys))
         self._positions = Staged(positions)
         self._patterns: dict[tuple[int, ...], Tensor] = {}
         self._masks: dict[tuple[object, ...], Tensor] = {}
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        """Queries [tokens, heads, d] and cached [slots, key heads, d] give [runs × queries, heads, d]."""
-        if self._queries.array.shape[1] == 1 and queries.is_cpu and queries.dtype == torch.float32:
-            return self._attend_in_place(queries, keys, values, scoring)
-        gathered = self._gather(values, queries.device)
-        if scoring.softcap:
-            output = self._weights(queries, keys, scoring).to(values.dtype) @ gathered
+        """Queries [tokens, heads, d] and cached [slots, key heads, d] give [runs, queries, key heads, group, d]."""
+        folded, device = self._fold(queries, keys.shape[1]), queries.device
+        decoding_many = self._run_length == 1 and self._keys.array.size > _FEW_KEYS
+        if decoding_many and queries.is_cpu and queries.dtype == torch.float32:
+            output = self._attend_in_place(folded, keys, values, scoring)
+        elif scoring.softcap:
+            output = self._weights(folded, keys, scoring).to(values.dtype) @ self._gather(values, device)
         else:
-            folded = self._fold(queries, keys.shape[1])
-            output = functional.scaled_dot_product_attention(
-                folded, self._gather(keys, queries.device), gathered, self._mask(folded, scoring), scale=scoring.scale
-            )
-        by_query = output.unflatten(2, (self._queries.array.shape[1], -1)).transpose(1, 2)
-        return by_query.reshape(-1, queries.shape[1], values.shape[2])
+            gathered = self._gather(keys, device), self._gather(values, device)
+            mask = self._mask(folded, scoring)
+            output = functional.scaled_dot_product_attention(folded, *gathered, mask, scale=scoring.scale)
+        return output.view(self._runs, keys.shape[1], self._run_length, -1, values.shape[2]).transpose(1, 2)
 
     def weights(self, queries: Tensor, keys: Tensor, scoring: Scoring) -> Tensor:
         """For a tile of single queries: float32 [runs, heads, key positions]."""
-        return self._weights(queries, keys, scoring).flatten(1, 2)
+        return self._weights(self._fold(queries, keys.shape[1]), keys, scoring).flatten(1, 2)
 
-    def _attend_in_place(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
+    def _attend_in_place(self, folded: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """For single queries on a CPU, where copying the keys out of the cache would cost more than using them."""
-        slots, key_heads, _ = keys.shape
-        folded = self._fold(queries, key_heads)
-        if (shape := (slots, *folded.shape[1:3])) not in self._patterns:
+        if (shape := (len(keys), *folded.shape[1:3])) not in self._patterns:
             self._patterns[shape] = _pattern(self._keys.on(keys.device), *shape)
         pattern = self._patterns[shape]
         scores = torch.sparse.sampled_addmm(pattern, folded.flatten(0, 2), keys.flatten(0, 1).T, alpha=scoring.scale)
         weights = self._softmax(scores.values().view(*folded.shape[:3], -1), folded, scoring)
-        output = functional.embedding_bag(
+        return functional.embedding_bag(
             pattern.col_indices(),
             values.flatten(0, 1),
             pattern.crow_indices()[:-1],
             mode="sum",
             per_sample_weights=weights.flatten(),
         )
-        return output.view(len(folded), queries.shape[1], -1)
 
-    def _weights(self, queries: Tensor, keys: Tensor, scoring: Scoring) -> Tensor:
-        folded = self._fold(queries, keys.shape[1])
-        scores = (folded @ self._gather(keys, queries.device).transpose(2, 3)).float() * scoring.scale
+    def _weights(self, folded: Tensor, keys: Tensor, scoring: Scoring) -> Tensor:
+        scores = (folded @ self._gather(keys, folded.device).transpose(2, 3)).float() * scoring.scale
         return self._softmax(scores, folded, scoring)
 
     def _softmax(self, scores: Tensor, folded: Tensor, scoring: Scoring) -> Tensor:
@@ -90,10 +89,11 @@ class Tile:
 
     def _fold(self, queries: Tensor, key_heads: int) -> Tensor:
         """Heads that share keys become extra queries, [runs, key heads, queries × group, d], so no key is copied."""
-        return self._queries.select(queries).unflatten(2, (key_heads, -1)).transpose(1, 2).flatten(2, 3)
+        chosen = self._queries.select(queries).view(self._runs, self._run_length, key_heads, -1, queries.shape[2])
+        return chosen.transpose(1, 2).flatten(2, 3)
 
     def _mask(self, folded: Tensor, scoring: Scoring) -> Tensor:
-        group = folded.shape[2] // self._queries.array.shape[1]
+        group = folded.shape[2] // self._run_length
         if (key := (folded.device, folded.dtype, group, scoring.window)) not in self._masks:
             positions = self._positions.on(folded.device).repeat_interleave(group, dim=1)
             distance = positions[:, None, :, None] - torch.arange(self._keys.array.shape[1], device=folded.device)
@@ -119,32 +119,50 @@ def single_queries(layout: Layout, stages: tuple[int, int], selection: Selection
 
 
 class AttentionPlan:
-    """All the queries of one stage, sorted into tiles of similar shape. Every block of the stage reuses it."""
+    """The queries of one stage, sorted into tiles of similar shape. Every block of the stage reuses it."""
 
-    def __init__(self, layout: Layout, stages: tuple[int, int], device: torch.device) -> None:
+    def __init__(self, layout: Layout, stages: tuple[int, int], device: torch.device, needed: Staged | None) -> None:
+        """With `needed`, the other tokens get some needed token's output."""
         packing = layout.stages[stages[0]]
-        order = np.arange(len(packing))
-        firsts = np.flatnonzero((order - np.searchsorted(packing.owners, packing.owners)) % _QUERIES == 0)
-        counts = np.diff(firsts, append=len(packing))
-        lengths = packing.positions[firsts + counts - 1] + 1
+        wanted = np.arange(len(packing)) if needed is None else needed.array
+        owners, positions = packing.owners[wanted], packing.positions[wanted]
+        firsts = np.flatnonzero((np.arange(len(wanted)) - np.searchsorted(owners, owners)) % _QUERIES == 0)
+        counts = np.diff(firsts, append=len(wanted))
+        lengths = positions[firsts + counts - 1] + 1
 
-        # A CPU wants tight tiles that stay in its cache; a GPU wants few kernel launches.
-        ratio, keys_per_tile = (1.4, 8192) if device.type == "cpu" else (4.0, 1 << 18)
-        kinds = np.ceil(np.log([counts, np.maximum(lengths, 32)]) / np.log(ratio)).T @ [1000, 1]
-        if len(firsts) * counts.max() * lengths.max() <= keys_per_tile:  # so little that the number of calls counts
-            kinds[:] = 0
         self._tiles = []
-        outputs, filled = np.empty(len(packing), dtype=np.int64), 0
-        for kind in np.unique(kinds):
-            alike = np.flatnonzero(kinds == kind)
-            alike = alike[np.argsort(lengths[alike], kind="stable")]
-            cost = lengths[alike].max() * max(1, counts[alike].max() // 32)
-            for runs in np.array_split(alike, min(len(alike), -(-len(alike) * cost // keys_per_tile))):
-                tokens = firsts[runs, None] + np.minimum(np.arange(counts[runs].max()), counts[runs, None] - 1)
-                self._tiles.append(Tile(layout, stages, packing.owners[firsts[runs]], packing.positions[tokens]))
-                outputs[tokens.ravel()] = filled + np.arange(tokens.size)
-                filled += tokens.size
-        self._outputs = Staged(outputs)
+        outputs, self._size = np.zeros(len(packing), dtype=np.int64), 0
+        for runs in _alike_runs(counts, lengths, device):
+            tokens = firsts[runs, None] + np.minimum(np.arange(counts[runs].max()), counts[runs, None] - 1)
+            self._tiles.append(Tile(layout, stages, owners[firsts[runs]], positions[tokens]))
+            outputs[wanted[tokens.ravel()]] = self._size + np.arange(tokens.size)
+            self._size += tokens.size
+        in_order = self._size == len(packing) and (outputs == np.arange(self._size)).all()
+        self._outputs = None if in_order else Staged(outputs)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
-        return self._outputs.select(torch.cat([tile.attend(queries, keys, values, scoring) for tile in self._tiles]))
+        """Queries [tokens, heads, d] and cached [slots, key heads, d] give [tokens, heads, d]."""
+        heads, width = queries.shape[1], values.shape[2]
+        if len(self._tiles) == 1:
+            joined = self._tiles[0].attend(queries, keys, values, scoring).reshape(-1, heads, width)
+        else:
+            joined, filled = queries.new_empty(self._size, heads, width), 0
+            for tile in self._tiles:  # one copy both unfolds a tile's output and joins it to the others
+                output = tile.attend(queries, keys, values, scoring)
+                joined[filled : (filled := filled + tile.size)].view(output.shape).copy_(output)
+        return joined if self._outputs is None else self._outputs.select(joined)
+
+
+def _alike_runs(counts: np.ndarray, lengths: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
+    """Group runs, of `counts` queries and `lengths` keys, so that padding each group to one shape wastes little."""
+    # A CPU wants tight tiles that stay in its cache; a GPU wants few kernel launches.
+    ratio, keys_per_tile = (1.4, 8192) if device.type == "cpu" else (4.0, 1 << 18)
+    if len(counts) * counts.max() * lengths.max() <= keys_per_tile:  # so little that the number of calls counts
+        yield np.arange(len(counts))
+        return
+    kinds = np.ceil(np.log([counts, np.maximum(lengths, 32)]) / np.log(ratio)).T @ [1000, 1]
+    for kind in np.unique(kinds):
+        alike = np.flatnonzero(kinds == kind)
+        alike = alike[np.argsort(lengths[alike], kind="stable")]
+        cost = lengths[alike].max() * max(1, counts[alike].max() // 32)
+        yield from np.array_split(alike, min(len(alike), -(-len(alike) * cost // keys_per_tile)))

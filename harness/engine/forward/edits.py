@@ -26,10 +26,8 @@ class Edits:
             for edit in sequence.edits:
                 start, stop = max(edit.start, first), min(edit.stop, len(sequence.tokens))
                 for site in edit.sites if start < stop else ():
-                    earlier[site] = earlier.get(site, 0) + 1
-                    rounds[earlier[site], edit.intervention.operation, site].append(
-                        (place, start, stop, edit.intervention)
-                    )
+                    earlier[site] = turn = earlier.get(site, 0) + 1
+                    rounds[turn, edit.intervention.operation, site].append((place, start, stop, edit.intervention))
         self._rounds: dict[Site, list[_Round]] = defaultdict(list)
         for (_, operation, site), spans in sorted(rounds.items()):
             self._rounds[site].append(_Round(operation, spans, layout, stage_at(site), heads))

@@ -24,7 +24,8 @@ class Pass:
     def __init__(
         self, anatomy: Anatomy, layout: Layout, stage: Callable[[int], int], reader: Reader, *, lean: bool
     ) -> None:
-        """A `lean` pass stops at the last block, and runs the top MLPs only for the tokens that are read."""
+        """A `lean` pass stops at the last block. In blocks whose output nothing attends to, it computes keys and values
+        for all tokens, and the rest only for those that are read."""
         self.layout, self.stage, self.reader = layout, stage, reader
         self.last = Selection.last(layout.sequences)
         self.states = torch.empty(0)
@@ -32,7 +33,9 @@ class Pass:
         self._edits = Edits(layout, self._stage_at, anatomy.heads)
         self._last_layer = anatomy.layers if reader.last_layer is None and lean else reader.last_layer
         self._first_lean_block = min(max(anatomy.key_blocks), self._last_layer or 0) if lean else anatomy.layers + 1
-        self._mlp_rows: Staged | None = None
+        self._kept: Staged | None = None
+        """The tokens that the module now running was given, if not all."""
+        self._alike = len(layout.stages[0]) == len(layout.stages[-1])
         self._narrowed: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def enter_block(self, block: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -40,6 +43,8 @@ class Pass:
         states, *rest = args or (kwargs.pop("hidden_states"),)
         if block == 1:
             states = self._reach_layer(0, self._narrow(states, stage))
+        if self._alike:
+            return (states, *rest), kwargs
         rest = [self._narrow(value, stage) for value in rest]
         return (states, *rest), {name: self._narrow(value, stage) for name, value in kwargs.items()}
 
@@ -49,14 +54,22 @@ class Pass:
             states = self.layout.conversion(below, above).select(states[0])[None]
         return self._reach_layer(block, states)
 
-    def enter_mlp(self, block: int, states: Tensor) -> Tensor:
+    def needed(self, block: int) -> Staged | None:
+        """The tokens whose output of this block matters, if not all."""
         if block < self._first_lean_block:
-            return states
-        self._mlp_rows = self.layout.union(self.stage(block), (self.last, *self.reader.selections))
-        return self._mlp_rows.select(states[0])[None]
+            return None
+        stage = self.stage(block)
+        rows = self.layout.union(stage, (self.last, *self.reader.selections))
+        return rows if len(rows.array) < len(self.layout.stages[stage]) else None
 
-    def leave_mlp(self, block: int, output: Tensor) -> Tensor:
-        rows, self._mlp_rows = self._mlp_rows, None
+    def drop_unneeded(self, block: int, states: Tensor) -> Tensor:
+        """Before a module that treats each token alone."""
+        self._kept = self.needed(block)
+        return states if self._kept is None else self._kept.select(states[0])[None]
+
+    def restore_unneeded(self, block: int, output: Tensor) -> Tensor:
+        """After it, with zeros for the tokens dropped."""
+        rows, self._kept = self._kept, None
         if rows is None:
             return output
         everyone = output.new_zeros(1, len(self.layout.stages[self.stage(block)]), output.shape[-1])
@@ -69,7 +82,7 @@ class Pass:
             tensor = self._edits.apply(site, tensor.flatten(0, -2)).view_as(tensor)
         if kind in self.reader.sites:
             stage, rows = self._stage_at(site), tensor.flatten(0, -2)
-            self.reader.read(kind, number, lambda chosen: self.layout.index(stage, chosen, self._mlp_rows).select(rows))
+            self.reader.read(kind, number, lambda chosen: self.layout.index(stage, chosen, self._kept).select(rows))
         return tensor
 
     def _reach_layer(self, layer: int, states: Tensor) -> Tensor:
@@ -124,10 +137,12 @@ def install(anatomy: Anatomy, current: Callable[[], Pass]) -> None:
         )
         before(block.heads, visiting("heads"))
         after(block.attention_write, visiting("attention_write"))
-        before(block.mlp, lambda run, tensor: run.enter_mlp(number, tensor))
         after(block.activation, visiting("activation"))
         before(block.down_input, visiting("down_input"))
-        after(block.mlp, lambda run, tensor: run.leave_mlp(number, tensor))
+        # Any block can be the last that a pass wants, but hooks cost time, so the projections have them only on top.
+        for module in (block.mlp, block.queries, block.heads) if number >= max(anatomy.key_blocks) else (block.mlp,):
+            before(module, lambda run, tensor: run.drop_unneeded(number, tensor))
+            after(module, lambda run, tensor: run.restore_unneeded(number, tensor))
         after(block.module, lambda run, tensor: run.leave_block(number, tensor))
 
     for number in range(1, anatomy.layers + 1):

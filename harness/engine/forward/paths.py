@@ -139,7 +139,7 @@ class FastPath(Path):
 
     def forward(self, sequences: list[Sequence], reader: Reader, cache: Cache | None = None) -> Logits:
         cache = cache or Cache(sequences, self.anatomy.layers, lasting=False)
-        starts = np.array([min(cache.tree.extend(sequence), len(sequence.tokens) - 1) for sequence in sequences])
+        starts = cache.tree.extend(sequences)
         for selection in reader.selections:
             np.minimum.at(starts, selection.sequences, selection.positions)
         layout = Layout(sequences, starts, [sequence.memory for sequence in sequences])
@@ -179,11 +179,11 @@ class FastPath(Path):
         if extras or attention_mask is not None:  # sinks or a bias, whose effect may be too small for the check to see
             raise NotImplementedError(f"its attention takes {min(extras, default='a mask')}")
         state, cache = self._running.state, self._running.cache
-        plans: dict[tuple[int, int], AttentionPlan] = self._running.plans
+        plans: dict[tuple[tuple[int, int], Staged | None], AttentionPlan] = self._running.plans
         probes: dict[tuple[int, int], Tile] = self._running.probes
         source = self.anatomy.key_blocks[block - 1]
         stages = (state.stage(block), state.stage(source))
-        queries, *new = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+        queries, *new = [tensor[0].transpose(0, 1) for tensor in (query, key, value)]
         if source == block:
             cache.write(block, state.layout.stages[stages[0]].slots, *new)
         keys, values = cache.blocks[source]
@@ -197,9 +197,10 @@ class FastPath(Path):
             if stages not in probes:
                 probes[stages] = single_queries(state.layout, stages, state.reader.queries)
             state.reader.attention(block, probes[stages].weights(queries, keys, scoring))
-        if stages not in plans:
-            plans[stages] = AttentionPlan(state.layout, stages, query.device)
-        return plans[stages].attend(queries, keys, values, scoring)[None], None
+        needed = state.needed(block)
+        if (stages, needed) not in plans:
+            plans[stages, needed] = AttentionPlan(state.layout, stages, query.device, needed)
+        return plans[stages, needed].attend(queries, keys, values, scoring)[None], None
 
 
 def logit_rows(anatomy: Anatomy) -> int:

@@ -19,39 +19,54 @@ class Slots:
     """The slots of one stage. A slot is free again once no sequence holds it."""
 
     def __init__(self) -> None:
-        self._by_identity: dict[Hashable, int] = {}
-        self._identities: list[Hashable] = []
-        self._holders: list[int] = []
+        self._size = 0
+        self._holders = np.zeros(0, dtype=np.int64)
         self._free: list[int] = []
+        # Only prompts' tokens are entered here, for later prompts to find.
+        self._by_identity: dict[Hashable, int] = {}
+        self._identities: dict[int, Hashable] = {}
 
     def __len__(self) -> int:
         """How many slots have ever been in use at once."""
-        return len(self._holders)
+        return self._size
 
-    def hold(self, parent: int, labels: Iterable[Hashable]) -> tuple[list[int], int]:
-        """Follow `labels` down from `parent`. Returns the slots on the way, and how many of them are new."""
-        path, new = [], 0
+    def hold_prompt(self, labels: list[Hashable]) -> tuple[list[int], int]:
+        """Follow `labels` down from the root. Returns the slots on the way, and how many of them were there."""
+        path, parent = [], -1
         for label in labels:
-            identity = (parent, label)
-            slot = self._by_identity.get(identity)
-            if slot is None:
-                new += 1
-                if not self._free:
-                    self._free.append(len(self._holders))
-                    self._holders.append(0)
-                    self._identities.append(None)
-                slot = self._by_identity[identity] = self._free.pop()
-                self._identities[slot] = identity
-            self._holders[slot] += 1
+            if (slot := self._by_identity.get((parent, label))) is None:
+                break
             path.append(parent := slot)
-        return path, new
+        found = len(path)
+        for label, slot in zip(labels[found:], self._allocate(len(labels) - found), strict=True):
+            self._identities[slot] = identity = (parent, label)
+            self._by_identity[identity] = parent = slot
+            path.append(slot)
+        self._holders[path] += 1
+        return path, found
 
-    def release(self, path: list[int]) -> None:
-        for slot in reversed(path):
-            self._holders[slot] -= 1
-            if not self._holders[slot]:
-                del self._by_identity[self._identities[slot]]
-                self._free.append(slot)
+    def hold_next(self, identities: np.ndarray) -> np.ndarray:
+        """A new slot for each distinct identity, which all that have it share."""
+        _, which, counts = np.unique(identities, return_inverse=True, return_counts=True)
+        slots = np.array(self._allocate(len(counts)))
+        self._holders[slots] = counts
+        return slots[which]
+
+    def release(self, path: np.ndarray) -> None:
+        self._holders[path] -= 1
+        freed = path[self._holders[path] == 0].tolist()
+        self._free += freed
+        for slot in self._identities.keys() & freed:
+            del self._by_identity[self._identities.pop(slot)]
+
+    def _allocate(self, count: int) -> list[int]:
+        kept = max(0, len(self._free) - count)
+        reused = self._free[kept:]
+        del self._free[kept:]
+        first, self._size = self._size, self._size + count - len(reused)
+        if self._size > len(self._holders):
+            self._holders = np.pad(self._holders, (0, self._size))
+        return [*reused, *range(first, self._size)]
 
 
 class PrefixTree:
@@ -66,27 +81,47 @@ class PrefixTree:
         """The stage of a block. Block L + 1, which takes the last layer as its input, is in the last."""
         return self._stage_of[min(block, len(self._stage_of) - 1)]
 
-    def extend(self, sequence: Sequence) -> int:
-        """Give slots to the sequence's uncomputed tokens, in `sequence.memory` [stages, positions].
+    def extend(self, sequences: list[Sequence]) -> np.ndarray:
+        """Give slots to uncomputed tokens, in each `sequence.memory` [stages, positions].
 
-        Returns the first position that is new to the tree in any stage.
+        A sequence is either new or has grown by one token. Returns where each has to start computing: at its first
+        token that is new to the tree in any stage, and at its last at the latest.
         """
-        start, stop = sequence.computed, len(sequence.tokens)
-        if start == 0:
-            sequence.memory = np.empty((len(self.stages), sequence.final_length), dtype=np.int64)
-        path, new = sequence.tokens[start:], 0
-        for stage, slots in enumerate(self.stages):
-            labels: list[Hashable] = list(
-                path
-            )  # the slot in the stage below stands for the token and all earlier edits
-            for edit in sequence.edits:
-                if self._stage_of[edit.first_block] == stage:
-                    for offset in range(max(edit.start, start) - start, min(edit.stop, stop) - start):
-                        labels[offset] = (labels[offset], edit.effect)
-            path, new = slots.hold(sequence.memory.item(stage, start - 1) if start else -1, labels)
-            sequence.memory[stage, start:stop] = path
-        return stop - new
+        starts = np.array([sequence.computed or self._plant(sequence) for sequence in sequences])
+        if growing := [sequence for sequence in sequences if sequence.computed]:
+            self._grow(growing)
+        return starts
 
     def release(self, sequence: Sequence) -> None:
-        for slots, path in zip(self.stages, sequence.memory[:, : sequence.computed].tolist(), strict=True):
+        for slots, path in zip(self.stages, sequence.memory[:, : sequence.computed], strict=True):
             slots.release(path)
+
+    def _plant(self, sequence: Sequence) -> int:
+        length = len(sequence.tokens)
+        sequence.memory = np.empty((len(self.stages), sequence.final_length), dtype=np.int64)
+        path = sequence.tokens
+        for stage, slots in enumerate(self.stages):
+            labels: list[Hashable] = [*path]  # the slot in the stage below stands for the token and all earlier edits
+            for edit in sequence.edits:
+                if self._stage_of[edit.first_block] == stage:
+                    labels[edit.start : edit.stop] = [(label, edit.effect) for label in labels[edit.start : edit.stop]]
+            path, found = slots.hold_prompt(labels)
+            sequence.memory[stage, :length] = path
+        return min(found, length - 1)
+
+    def _grow(self, sequences: list[Sequence]) -> None:
+        """All at once, since a GPU waits for this at every step. So new tokens are shared only within the step."""
+        numbers: dict[tuple[int, str], int] = {}  # of each series of edits, from that of the series before its last
+        effects = [[0] * len(sequences) for _ in self.stages]
+        for place, sequence in enumerate(sequences):
+            for edit in sequence.edits:
+                if edit.start <= sequence.computed < edit.stop:
+                    own = effects[self._stage_of[edit.first_block]]
+                    own[place] = numbers.setdefault((own[place], edit.effect), len(numbers) + 1)
+        parents = np.array([sequence.memory[:, sequence.computed - 1] for sequence in sequences]).T
+        labels, grown = np.array([sequence.tokens[-1] for sequence in sequences]), []
+        for slots, own_parents, own_effects in zip(self.stages, parents, effects, strict=True):
+            sizes = (len(slots), labels.max() + 1, len(numbers) + 1)
+            grown.append(labels := slots.hold_next(np.ravel_multi_index((own_parents, labels, own_effects), sizes)))
+        for sequence, column in zip(sequences, np.transpose(grown), strict=True):
+            sequence.memory[:, sequence.computed] = column

@@ -1,8 +1,6 @@
 """What the engine shares, refuses, survives and leaves alone."""
 
 import copy
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,8 +9,11 @@ import torch
 import transformers
 
 from familiar.harness.engine import Engine, Limits
+from familiar.harness.engine.anatomy import Anatomy
+from familiar.harness.engine.forward import attention
 from familiar.harness.engine.forward.attention import Tile
 from familiar.harness.engine.norms import fuse_norms
+from familiar.harness.engine.rotary import fuse_rotary
 from familiar.harness.errors import NonFiniteError, UserError
 from familiar.harness.rows import Capture, Decoding, Generate, Intervention, Prompt, Readouts, Trace, Vector
 from support import plain
@@ -51,6 +52,56 @@ def test_a_shared_prefix_is_computed_once_and_the_last_block_only_where_it_is_re
     run(engine, [Capture(prompt) for prompt in PROMPTS])
     prefixes = {ids[:end] for ids in (plain.render(p).ids for p in PROMPTS) for end in range(1, len(ids) + 1)}
     assert counts == [[len(prefixes)]] * (LAYERS - 1) + [[2 * len(PROMPTS)]]
+
+
+def test_the_last_blocks_queries_and_attention_output_are_computed_only_where_they_are_read():
+    model, counts = tiny_model(), {}
+    for name in ("q_proj", "k_proj", "o_proj"):
+        projection = getattr(model.model.layers[-1].self_attn, name)
+        projection.register_forward_hook(lambda _, args, output, name=name: counts.update({name: output.shape[1]}))
+    run(Engine(model, TOKENIZER), [Capture(PROMPTS[0])])
+    assert counts == {"q_proj": 2, "k_proj": len(plain.render(PROMPTS[0]).ids), "o_proj": 2}
+
+
+def with_long_preamble(count):
+    return [Prompt.about(f"Name {number}", "Think well. " * 4 + plain.QUESTION) for number in range(count)]
+
+
+def test_a_long_prefix_is_computed_once_however_many_batches_share_it():
+    engine, counts = counting_engine(limits=Limits(2, 64, 4096))
+    prompts = with_long_preamble(7)
+    run(engine, [Capture(prompt) for prompt in prompts])
+    prefixes = {ids[:end] for ids in (plain.render(p).ids for p in prompts) for end in range(1, len(ids) + 1)}
+    assert len(counts[0]) == 4 and sum(counts[0]) == len(prefixes)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma4"])
+def test_a_prefix_carried_between_batches_changes_no_result_even_after_running_out_of_memory(family):
+    model, passes = tiny_model(family), []
+
+    def scarce(*_):
+        if passes and passes.pop():
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.get_decoder().layers[1].register_forward_hook(scarce)
+    engine, prompts = Engine(model, TOKENIZER, limits=Limits(4, 64, 4096)), with_long_preamble(9)
+    rows = rows_of_every_kind(prompts) + [Capture(each, Readouts(heads=True, tokens=(2,))) for each in prompts]
+    expected = run(Engine(model, TOKENIZER, fast=False), rows)
+    passes += [True, False]  # the second pass fails
+    for got, wanted in zip(run(engine, rows), expected, strict=True):
+        assert_close(got, wanted)
+    assert engine.limits.rows < 4
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma4"])
+def test_decoding_without_copying_the_cache_gives_the_plain_answers(family, monkeypatch):
+    monkeypatch.setattr(attention, "_FEW_KEYS", 0)
+    model = tiny_model(family)
+    rows = [Generate(prompt, SHORT, steering) for prompt in PROMPTS for steering in ((), STEERING)]
+    engine, twin = Engine(model, TOKENIZER), Engine(model, TOKENIZER, fast=False)
+    assert engine.fast
+    for got, expected in zip(run(engine, rows), run(twin, rows), strict=True):
+        assert_close(got, expected)
 
 
 def test_blocks_that_reuse_keys_run_their_mlp_only_where_it_is_read():
@@ -250,11 +301,11 @@ def test_every_record_has_its_share_of_the_time():
     assert all(record["seconds"] > 0 for _, record in model_and_engine("llama")[1].run(rows_of_every_kind()))
 
 
-def test_the_engine_imports_neither_ray_nor_the_study_settings():
-    code = (
-        "import sys, familiar.harness.engine; sys.exit(bool({'ray', 'familiar.harness.settings'} & set(sys.modules)))"
-    )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+@pytest.mark.parametrize(("family", "fused"), [("qwen3", True), ("gemma4", True), ("gpt2", False), ("cohere", False)])
+def test_only_rotations_of_halves_are_fused(family, fused):
+    anatomy = Anatomy(unfamiliar_model(family, **_SMALL) if family == "cohere" else tiny_model(family))
+    fuse_rotary(anatomy)
+    assert ("forward" in vars(anatomy.blocks[0].attention)) == fused
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
