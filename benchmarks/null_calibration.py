@@ -10,10 +10,12 @@ import argparse
 from collections import defaultdict
 
 import numpy as np
+from commands import print_header, print_row
 from threadpoolctl import threadpool_limits
 
 from familiar.analysis import stats
 from familiar.analysis.method import Method
+from familiar.analysis.report import interval
 
 
 def trial(seed: int, layers: int, width: int) -> dict[str, float]:
@@ -26,7 +28,8 @@ def trial(seed: int, layers: int, width: int) -> dict[str, float]:
     sweep = stats.sweep_probe(*contrast, Method(seed=seed))
     flattered = stats.sweep_probe(*contrast, Method(seed=seed, selection="in_sample"))
     area = stats.auroc_interval(real[anchors], sweep.held_out)
-    rho = stats.spearman_interval(sweep.score(stack.__getitem__, names)[real], np.arange(300))
+    scores = sweep.score(stack.__getitem__, names, averaged=True)  # as gradation scores its rows
+    rho = stats.spearman_interval(scores[real], np.arange(300))
     return {
         "called above chance by the permutation test": stats.probe_chance(*contrast, Method(seed=seed)).above,
         "AUROC interval misses 0.5": not area.low <= 0.5 <= area.high,
@@ -48,9 +51,10 @@ def main() -> None:
         for seed in range(options.trials):
             for name, value in trial(seed, options.layers, options.width).items():
                 outcomes[name].append(value)
+    print_header("Outcome", "Measured")
     for name, values in outcomes.items():
         found = stats.mean_interval(values) if name.startswith("mean") else stats.wilson(sum(values), len(values))
-        print(f"{name:48} {found.value:6.3f} [{found.low:.3f}, {found.high:.3f}]")
+        print_row(name, interval(found.value, found.low, found.high, digits=3))
 
 
 if __name__ == "__main__":
