@@ -35,17 +35,25 @@ class Placement:
     resources: Resources
     on_gpus: bool
 
-    def find(self, model: ModelPin, nodes: Collection[Node], taken: Sequence[Seat], alone: bool = False) -> Seat | None:
+    def find(
+        self,
+        model: ModelPin,
+        nodes: Collection[Node],
+        taken: Sequence[Seat],
+        *,
+        alone: bool = False,
+        yielding_to: Sequence[ModelPin] = (),
+    ) -> Seat | None:
         """A free seat for one more copy, on the node that it leaves fullest, which keeps room for wide models.
 
-        With `alone`, other jobs' claims are ignored.
+        With `alone`, other jobs' claims are ignored. A node that could hold one of `yielding_to` is left to it.
         """
         if self.resources.workers is not None and len(taken) >= self.resources.workers:
             return None
         offers = []
         for node in nodes:
             seat = self.seat_on(model, node, len(nodes))
-            if seat is None:
+            if seat is None or any(self.seat_on(other, node) for other in yielding_to):
                 continue
             here = [other for other in taken if other.node is node]
             if self.on_gpus:

@@ -92,10 +92,11 @@ class ModelPool:
             if not self._add_copy(backlog):
                 self._wait_or_refuse(backlog)
         growing = [backlog for backlog in self._backlogs.values() if self._further_copies(backlog)]
-        # Further copies would keep taking the GPUs that a starved model is waiting to have free at once.
-        while growing and not any(self._can_ever_hold(backlog.model) for backlog in self._starved()):
+        # On its nodes, further copies would keep taking the GPUs that a starved model is waiting to have free at once.
+        starved = [backlog.model for backlog in self._starved()]
+        while growing:
             neediest = max(growing, key=lambda backlog: backlog.work / (1 + len(self._copies(backlog.model))))
-            if not self._add_copy(neediest) or not self._further_copies(neediest):
+            if not self._add_copy(neediest, yielding_to=starved) or not self._further_copies(neediest):
                 growing.remove(neediest)
         if self._shapes:
             asks = []
@@ -111,8 +112,8 @@ class ModelPool:
             return 0
         return max(0, max(1, len(backlog) // SMALLEST_CHUNK) - len(copies))
 
-    def _add_copy(self, backlog: Backlog) -> bool:
-        seat = self._placement.find(backlog.model, self._survey.nodes.values(), self._seats())
+    def _add_copy(self, backlog: Backlog, yielding_to: Sequence[ModelPin] = ()) -> bool:
+        seat = self._placement.find(backlog.model, self._survey.nodes.values(), self._seats(), yielding_to=yielding_to)
         if seat:
             self._unplaced_since.pop(backlog.model.content_key, None)
             replica = Replica(backlog.model, seat, self._resources, self._outcomes)

@@ -33,6 +33,15 @@ def test_the_runs_limits_and_other_jobs_claims_are_kept():
     assert {seat.node.id for seat in fill(fake_pin(), nodes)} == {"b"}
 
 
+def test_a_further_copy_leaves_a_waiting_model_its_nodes_and_takes_the_others():
+    placement, wide, small = Placement(Resources(address=None), True), node("wide", 4, 80), node("small", 1, 80)
+    waiting = [fake_pin("waiting", gpus=4)]
+    seat = placement.find(fake_pin(), [wide, small], [], yielding_to=waiting)
+    assert seat.node is small
+    assert placement.find(fake_pin(), [wide, small], [seat], yielding_to=waiting) is None
+    assert placement.find(fake_pin(), [wide, small], [seat]).node is wide
+
+
 def test_cpu_copies_divide_the_cores_and_fit_in_memory():
     assert [seat.cores for seat in fill(fake_pin(), [node("a")], on_gpus=False)] == [8, 8]
     assert [seat.cores for seat in fill(fake_pin(), [node("a", cpus=2)], on_gpus=False, workers=4)] == [0.5] * 4
