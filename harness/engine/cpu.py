@@ -7,7 +7,7 @@ import time
 import timeit
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import psutil
@@ -17,6 +17,7 @@ from transformers.activations import SiLUActivation
 from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 1 << 16  # below this, the call into oneDNN costs more than it saves
+_LARGE_WEIGHT = 1 << 23  # above this, trials are fewer and smaller, to keep them short
 _TYPICAL_ROWS = 256
 _TRIAL_ROWS, _BOUNDS = (8, 96, 512), (32, 256)  # each trial decides for the numbers of rows between its bounds
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -71,14 +72,18 @@ def _weight(module: Any) -> Tensor:
 @torch.inference_mode()
 def _gains_from_prepacking(module: Any) -> list[bool]:
     """For each of `_TRIAL_ROWS`. It counts processor time, since other processes are starting while a model loads."""
-    contenders, gains = (module.forward, prepacked(module)), []
-    for rows in _TRIAL_ROWS:
-        rows = min(rows, max(64, (rows << 22) // module.weight.numel()))  # so that a trial stays short
+    contenders = (module.forward, prepacked(module))
+    large = module.weight.numel() > _LARGE_WEIGHT
+
+    @cache
+    def gains(rows: int) -> bool:
         inputs = torch.ones(rows, _weight(module).shape[1])
         timers = [timeit.Timer(partial(each, inputs), timer=time.process_time) for each in contenders]
-        default, onednn = map(min, zip(*([timer.timeit(1) for timer in timers] for _ in range(4)), strict=True))
-        gains.append(onednn < 0.95 * default)
-    return gains
+        rounds = [[timer.timeit(1) for timer in timers] for _ in range(2 if large else 4)]
+        default, onednn = map(min, zip(*rounds, strict=True))
+        return onednn < 0.95 * default
+
+    return [gains(min(rows, _TRIAL_ROWS[1]) if large else rows) for rows in _TRIAL_ROWS]
 
 
 def _by_rows(products: list[Callable[[Tensor], Tensor]], inputs: Tensor) -> Tensor:

@@ -18,11 +18,14 @@ def load_tokenizer(pin: ModelPin) -> Any:
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=pin.trust_remote_code)
 
 
-def load_engine(pin: ModelPin) -> Engine:
-    """On the one visible GPU, spread over several, or on the CPU where there is none."""
+def load_engine(pin: ModelPin, *, prepack: bool = True) -> Engine:
+    """On the one visible GPU, spread over several, or on the CPU where there is none.
+
+    Prepacking takes a second or so on a CPU, which a few rows would not repay.
+    """
     keep_freed_memory()
     transformers.logging.disable_progress_bar()  # a worker's would garble the run's own
-    return Engine(_load_model(pin), load_tokenizer(pin), pin.date, prepack=True)
+    return Engine(_load_model(pin), load_tokenizer(pin), pin.date, prepack=prepack)
 
 
 def _load_model(pin: ModelPin) -> Any:
