@@ -157,9 +157,8 @@ def _kinds(table: pd.DataFrame, condition: pd.Series) -> pd.Series:
     given = parse_labels(table, "kind", KINDS)
     implied = condition.replace({"known": "real", "obscure": "real"})
     kind = given.where(given != "", implied)
-    refuse_rows(
-        table, (implied != "") & (implied != kind), "kind", "contradicts the row's condition. Correct one of them."
-    )
+    contradicted = (implied != "") & (implied != kind)
+    refuse_rows(table, contradicted, "kind", "contradicts the row's condition. Correct one of them.")
     if (given == "real").any():  # otherwise the table marks its fabricated rows only
         refuse_rows(table, kind == "", "kind", "is empty. Write real or fabricated, or remove the row if it is a note.")
     return kind.replace("", "real")
@@ -172,9 +171,8 @@ def _domains(table: pd.DataFrame, source: TableSource) -> pd.Series:
         refuse_rows(table, domain == "", "domain", "is empty. Fill it in, or remove the row if it is a note.")
     labels = set(domain.unique())
     slips = [label for label in labels if label.endswith(tuple(STRAY_PUNCTUATION)) and label[:-1] in labels]
-    refuse_rows(
-        table, domain.isin(slips), "domain", "differs from another domain only in punctuation. Spell them alike."
-    )
+    cause = "differs from another domain only in punctuation. Spell them alike."
+    refuse_rows(table, domain.isin(slips), "domain", cause)
     return domain.replace("", normalise_label(source.domain or DEFAULT_DOMAIN))
 
 
