@@ -15,7 +15,7 @@ from benchmarks.engine.subject import SHAPES, load_subject
 from benchmarks.engine.workloads import Workloads, read_prompts
 from familiar.harness.errors import UserError
 
-PARTS = ("capture", "sampling", "sweep", "features", "mixing", "drift")
+PARTS = ("capture", "sampling", "sweep", "features", "preamble", "long", "unshared", "single", "mixing", "drift")
 
 
 def parse() -> argparse.Namespace:

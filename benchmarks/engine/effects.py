@@ -3,6 +3,7 @@
 import copy
 import itertools
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,8 @@ def drift(subject: Subject, workloads: Workloads) -> dict[str, Any]:
     engine = subject.engine
     if subject.model.dtype != torch.bfloat16:
         engine = Engine(_in_bfloat16(subject.model), subject.tokenizer)
-    prompts = spread(workloads.prompts(320), 64 if subject.on_gpu else 8)
-    tokens = 64 if subject.on_gpu else 16
+    prompts = spread(workloads.prompts(320), 64 if subject.on_gpu else 32)
+    tokens = 64 if subject.on_gpu else 24
     kinds = {
         "capture": [Capture(prompt) for prompt in prompts],
         "greedy": [Generate(prompt, Decoding(0, tokens)) for prompt in prompts],
@@ -69,8 +70,20 @@ def drift(subject: Subject, workloads: Workloads) -> dict[str, Any]:
 
 
 def _in_bfloat16(model: Any) -> Any:
-    """As `from_pretrained` would load it: rotary frequencies, which are buffers, stay in float32."""
+    """As `from_pretrained` would load it: rotary frequencies, which are buffers, stay in float32.
+
+    A GPU adds a product up in float32, in an order that depends on the number of rows, and rounds the sum. A CPU's
+    own bfloat16 kernels may keep one order and so hide all drift. There the products go through float32 ones.
+    """
     model = copy.deepcopy(model)
     for weight in model.parameters():
         weight.data = weight.data.bfloat16()
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear) and module.weight.is_cpu:
+            weights = [each.detach().float() for each in module.parameters()]
+            module.forward = partial(_rounded_product, weights)
     return model
+
+
+def _rounded_product(weights: list[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.linear(inputs.float(), *weights).bfloat16()

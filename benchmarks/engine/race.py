@@ -18,9 +18,9 @@ from familiar.harness.arrays import widen
 from familiar.harness.rows import Capture, Decoding, Generate, Record, Row, Trace
 
 ENGINE, FLOOR, LOOP = "familiar", "floor", "one-prompt loop"
-_SIZES = {  # by device, then by what is batched
-    "cpu": {Capture: (12, 32, 64), Generate: (64, 128, 256), ContinuousBatching: (10, 20)},
-    "cuda": {Capture: (32, 128, 512), Generate: (128, 320, 800, 1600), ContinuousBatching: (400, 1600)},
+_SIZES = {  # by device, then by what is batched: tokens for captures, and otherwise rows
+    "cpu": {Capture: (1024, 2048, 4096, 8192), Generate: (128, 256, 512), ContinuousBatching: (10, 20, 40)},
+    "cuda": {Capture: (2048, 8192, 32768), Generate: (128, 320, 800, 1600), ContinuousBatching: (400, 1600)},
 }
 
 
@@ -74,13 +74,16 @@ class Race:
         yield self._best(replace(blank, contender=LOOP), self._transformers, rows, [1])
         if kind is Trace:
             return
-        batched = self._best(
-            replace(blank, contender="batched transformers"), self._transformers, rows, self._sizes[kind]
-        )
+        sizes = self._sizes[kind]
+        if kind is Capture:
+            length = np.mean([record["n_tokens"] for record in self._timed.values()])
+            sizes = [max(2, round(tokens / length)) for tokens in sizes]
+        batched = self._best(replace(blank, contender="batched transformers"), self._transformers, rows, sizes)
         yield batched
-        self._sizes[kind] = [batched.batch]  # the search is costly, and the same batches follow
+        if kind is Generate:
+            self._sizes[kind] = [batched.batch]  # the search is costly, and the same batches follow
         if importlib.util.find_spec("nnsight"):
-            yield self._best(replace(blank, contender="nnsight"), Nnsight(self._subject), rows, self._sizes[kind])
+            yield self._best(replace(blank, contender="nnsight"), Nnsight(self._subject), rows, [batched.batch])
         else:
             yield replace(blank, contender="nnsight", note="not installed")
         if kind is Generate:
@@ -94,7 +97,7 @@ class Race:
         probe = _warm_up(rows)
         probed = {row: peer([row])[0][0] for row in probe}
         trials = {}
-        for size in sizes:
+        for size in sorted({min(size, len(rows)) for size in sizes}):
             records: dict[Row, Record] = {}
             count, seconds = 0, 0.0
             try:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from benchmarks.engine.floor import Machine
-from benchmarks.engine.race import ENGINE, FLOOR, LOOP
+from benchmarks.engine.race import ENGINE, FLOOR
 from benchmarks.engine.subject import Subject
 
 TARGETS = {"capture": 2, "sampling": 3, "sweep": 3, "features": 5}
@@ -70,20 +70,18 @@ def _verdicts(cells: list[dict[str, Any]]) -> Iterator[list[str]]:
         own = [cell for cell in cells if cell["workload"] == workload and cell["rows"]]
         pace = {cell["contender"]: cell["seconds"] / cell["rows"] for cell in own}
         ours, floor = pace.pop(ENGINE), pace.pop(FLOOR)
-        best = min(pace, key=pace.__getitem__, default=LOOP)
-        target, speedup = TARGETS[workload], pace[best] / ours
-        verdict = "met" if speedup >= target else "met by the floor" if floor / ours >= NEAR_FLOOR else "missed"
-        if verdict == "missed":
-            verdict += f"; the floor allows {pace[best] / floor:.1f}×"
-        peer = f"{best}, {1000 * pace[best]:.1f} ms a row"
-        yield [
-            workload,
-            f"{1000 * ours:.1f} ms a row",
-            peer,
-            f"{speedup:.2f}×",
-            f"{floor / ours:.0%}",
-            f"{target}×: {verdict}",
-        ]
+        best = min(pace, key=pace.__getitem__)
+        speedup, share = pace[best] / ours, floor / ours
+        times = [f"{1000 * ours:.1f} ms a row", f"{best}, {1000 * pace[best]:.1f} ms a row"]
+        yield [workload, *times, f"{speedup:.2f}×", f"{share:.0%}", _verdict(TARGETS.get(workload), speedup, share)]
+
+
+def _verdict(target: int | None, speedup: float, share: float) -> str:
+    if target is None:
+        return "none"
+    if speedup >= target or share >= NEAR_FLOOR:
+        return f"{target}×: met" + ("" if speedup >= target else " by the floor")
+    return f"{target}×: missed; the floor allows {speedup / share:.1f}×"
 
 
 def _details(cell: dict[str, Any]) -> list[str]:

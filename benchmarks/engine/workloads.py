@@ -1,8 +1,9 @@
-"""The rows of each workload, at the sizes of the paper."""
+"""The rows of each workload: four at the sizes of the paper, and four of shapes that it does not have."""
 
 import itertools
 import math
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,24 @@ class Workloads:
         ordinary = np.setdiff1d(np.arange(len(tokenizer)), list(self._subject.engine.renderer.special))
         return [Trace(each, tuple(rng.choice(ordinary, _length(each, 0)).tolist())) for each in self.prompts(320)]
 
+    def preamble(self) -> list[Capture]:
+        """Questions under one long system message."""
+        return [Capture(replace(prompt, system=self._filler(0))) for prompt in self.prompts(320)]
+
+    def long(self) -> list[Capture]:
+        """Questions that each have a long system message of their own."""
+        prompts = self.prompts(128 if self._subject.on_gpu else 8)
+        return [Capture(replace(prompt, system=self._filler(seed))) for seed, prompt in enumerate(prompts, start=1)]
+
+    def unshared(self) -> list[Capture]:
+        """Bare sentences that begin with the name."""
+        template = "{entity} is the subject of the following short article, which"
+        return [Capture(Prompt.about(prompt.name, template, chat=False)) for prompt in self.prompts(640)]
+
+    def single(self) -> list[Generate]:
+        [prompt] = spread(self._prompts, 1)
+        return [Generate(prompt, Decoding(0, _LONGEST_ANSWER))]
+
     def settings(self) -> list[tuple[Intervention, ...]]:
         """The paper's 40 settings: its layers and doses at every position, along seeded random directions."""
         anatomy, rng = self._subject.engine.anatomy, np.random.default_rng(0)
@@ -74,6 +93,13 @@ class Workloads:
             unit = Vector(values / np.linalg.norm(values))
             settings += [(Intervention("add", unit, layer, "all", alpha / math.sqrt(3840), True),) for alpha in alphas]
         return settings
+
+    def _filler(self, seed: int) -> str:
+        """About 1,000 tokens of the prompts' words, shuffled."""
+        words = [word for prompt in self._prompts for word in prompt.text.split()]
+        tokenizer, length = self._subject.tokenizer, max(8, round(1000 * self._scale**0.5))
+        text = " ".join(np.random.default_rng(seed).choice(words, length))
+        return tokenizer.decode(tokenizer(text, add_special_tokens=False)["input_ids"][:length])
 
     def _cap(self, prompt: Prompt, number: int) -> int:
         return _length(prompt, number) if self._subject.random else _LONGEST_ANSWER

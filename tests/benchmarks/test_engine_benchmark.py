@@ -31,7 +31,7 @@ def test_every_cell_runs_and_agrees(tmp_path, trial):
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "out.json").read_text())
     peers = [cell for cell in results["cells"] if cell["batch"]]
-    assert len(peers) == (12 if importlib.util.find_spec("nnsight") else 9)
+    assert len(peers) == (25 if importlib.util.find_spec("nnsight") else 18)
     assert all(cell["agrees"] for cell in peers)
     assert results["mixing"]["share"] > 0 and results["drift"]["rows"] == 2
     assert "random weights in the shapes of toy" in done.stdout
