@@ -133,9 +133,7 @@ class Bundle:
         self, scores: np.ndarray, errors: np.ndarray, max_error: float, confidence: float, outcome: str, population: str
     ) -> "Bundle":
         """This bundle with the widest threshold that keeps to `max_error` on independent, held-out rows."""
-        for name, share in {"The accepted error": max_error, "The confidence": confidence}.items():
-            if not 0 < share < 1:
-                raise UserError(f"{name} must lie between 0 and 1 (0.1 is 10%), and not at {share}.")
+        check_guarantee(max_error, confidence)
         candidates = thresholds(scores, errors, confidence)
         if (chosen := widest_within(candidates, max_error)) is None:
             best = strongest(candidates)
@@ -160,6 +158,12 @@ class Bundle:
             errors=chosen.errors,
         )
         return dataclasses.replace(self, card=self.card.model_copy(update={"calibration": calibration}))
+
+
+def check_guarantee(max_error: float, confidence: float) -> None:
+    for name, share in {"The accepted error": max_error, "The confidence": confidence}.items():
+        if not 0 < share < 1:
+            raise UserError(f"{name} must lie between 0 and 1 (0.1 is 10%), and not at {share}.")
 
 
 def name_hashes(names: Iterable[str]) -> np.ndarray:

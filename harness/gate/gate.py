@@ -14,7 +14,7 @@ from familiar.harness.engine import Engine
 from familiar.harness.entities.tables import cell_text
 from familiar.harness.errors import UserError
 from familiar.harness.gate.binding import require_same_model
-from familiar.harness.gate.bundle import Bundle, Calibration, name_hashes
+from familiar.harness.gate.bundle import Bundle, Calibration, check_guarantee, name_hashes
 from familiar.harness.gate.calibration import Platt, log_odds
 
 Domains = str | Iterable[str | None] | None
@@ -84,6 +84,7 @@ class Gate:
         Names that the probe was trained on are left out. If no threshold keeps to `max_error`, UserError says what
         can be guaranteed instead, and the gate stays as it was.
         """
+        check_guarantee(max_error, confidence)  # before the names are scored, which may take minutes
         names, errors = _names(entities), np.array(list(incorrect))
         if len(errors) != len(names) or errors.dtype.kind not in "biuf" or not np.isin(errors, (0, 1)).all():
             raise UserError(f"`incorrect` needs True or False for each of the {len(names):,} names.")

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+PREPACK_FROM_NAMES = 500
+"""Fewer names do not repay the time that it takes to prepack a model's weights."""
+
 app = typer.Typer(help="Export an abstention gate from a run, or score names with one.", no_args_is_help=True)
 
 WeightsOption = Annotated[str | None, typer.Option(help="The model's folder or hub id, if not where the study had it.")]
@@ -61,11 +64,9 @@ def export(
     confidence = settings.confidence if confidence is None else confidence
     if calibration is not None:
         if target is not None:
-            raise UserError(
-                "Give a target or calibration rows, not both: the rows' `incorrect` column is their target."
-            )
+            raise UserError("Give a target or calibration rows, not both: their `incorrect` column is their target.")
         rows = read_calibration(calibration, domain, encoding)
-        gate = _open(bundle, weights, trust_remote_code=bundle.card.model.trust_remote_code)
+        gate = _open(bundle, weights, len(rows), trust_remote_code=bundle.card.model.trust_remote_code)
         source = Path(calibration).name
         gate.calibrate(
             rows["entity"], rows["incorrect"], rows["domain"], max_error=max_error, confidence=confidence, source=source
@@ -111,7 +112,8 @@ def score(
     log.info("%s", bundle.guarantee)
     rows = read_names(table, domain, encoding) if table else pd.DataFrame({"entity": entities, "domain": domain or ""})
     bundle.card.prompts(rows["entity"], rows["domain"])  # a wrong domain is reported before the model loads
-    decisions = pd.DataFrame(_open(bundle, weights, trust_remote_code).score(rows["entity"], rows["domain"]))
+    opened = _open(bundle, weights, len(rows), trust_remote_code)
+    decisions = pd.DataFrame(opened.score(rows["entity"], rows["domain"]))
     decisions.insert(1, "domain", rows["domain"].to_numpy())
     return decisions
 
@@ -188,7 +190,8 @@ def _study_bundle(folder: "Folder", manifest: "Manifest", model: str | None) -> 
     return Bundle.read(folder, f"results/{pin.name}/")
 
 
-def _open(bundle: "Bundle", weights: str | None, trust_remote_code: bool) -> "Gate":
+def _open(bundle: "Bundle", weights: str | None, names: int, trust_remote_code: bool) -> "Gate":
+    """The gate on its own model, loaded to score this many names."""
     from familiar.harness.checkpoints import pin_checkpoint
     from familiar.harness.engine import load_engine
     from familiar.harness.gate.gate import Gate
@@ -198,7 +201,7 @@ def _open(bundle: "Bundle", weights: str | None, trust_remote_code: bool) -> "Ga
         source = str(Path(weights).absolute()) if Path(weights).is_dir() else weights
         pin = dataclasses.replace(pin, weights=pin_checkpoint(source))
     try:
-        engine = load_engine(pin)
+        engine = load_engine(pin, prepack=names >= PREPACK_FROM_NAMES)
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(f"{pin.weights.source} does not load; --weights says where the model is. {cause}") from error

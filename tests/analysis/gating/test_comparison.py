@@ -108,7 +108,7 @@ def test_recalibration_mends_a_probability_made_for_another_target():
 def test_the_likelihood_ratio_equals_the_g_test_for_a_binary_feature():
     extra, labels = np.repeat([0, 0, 1, 1], [30, 10, 15, 25]), np.repeat([False, True, False, True], [30, 10, 15, 25])
     observed, expected = np.array([30, 10, 15, 25]), np.array([22.5, 17.5, 22.5, 17.5])
-    statistic, _ = likelihood_ratio(np.zeros(80), extra, labels)
+    statistic, _ = likelihood_ratio(np.zeros((80, 1)), extra, labels)
     assert statistic == pytest.approx(2 * (observed * np.log(observed / expected)).sum(), abs=1e-3)
 
 
