@@ -49,6 +49,11 @@ class Context:
         """The main prompt first."""
         return list(self._scope.prompts or self.study.prompts)
 
+    @property
+    def listed_prompts(self) -> list[str]:
+        """The main prompt alone, unless the experiment's own `prompts` lists others."""
+        return list(self._scope.prompts or self.prompt_names[:1])
+
     @cached_property
     def entities(self) -> pd.DataFrame:
         """This experiment's rows of the entity table. They are sorted, unless splits follow the files' order."""

@@ -57,7 +57,7 @@ def check(context: "Context") -> None:
 async def measure(context: "Context", model: ModelPin) -> Result:
     from familiar.analysis.frames import stack
 
-    prompts = context.prompt_names if context.study.gradation.prompts else context.prompt_names[:1]
+    prompts = context.listed_prompts
     results = await together(*(_measure_prompt(context, model, prompt) for prompt in prompts))
     return stack("prompt", dict(zip(prompts, results, strict=True)))
 

@@ -42,7 +42,7 @@ def check(context: Context) -> None:
             f"steering: the familiarity direction needs at least 2 known names and 2 obscure or fabricated ones, and "
             f"the table has {known.sum()} and {(~known).sum()}."
         )
-    for prompt in _prompt_names(context):
+    for prompt in context.listed_prompts:
         _language(context, prompt)
     models = {model.name: model for model in context.models}
     for name, own in settings.directions.items():
@@ -60,7 +60,7 @@ def check(context: Context) -> None:
 
 
 async def measure(context: Context, model: ModelPin) -> Result:
-    settings, entities, prompts = context.study.steering, _entities(context), _prompt_names(context)
+    settings, entities, prompts = context.study.steering, _entities(context), context.listed_prompts
     # Arms at dose 0 are the same answers, whichever curve they belong to.
     distinct = {arm if arm.dose else arm.decoding: arm.decoding for arm in arms(settings, _grids(context, model))}
     each = sum(settings.samples if decoding == "sampled" else 1 for decoding in distinct.values())
@@ -207,10 +207,6 @@ def _entities(context: Context) -> pd.DataFrame:
     quotas = [(entities["condition"] == condition, settings.steered or len(entities)) for condition in CONDITIONS]
     steered = subset(entities["entity"], quotas, context.method, purpose="steering")
     return entities.assign(steered=steered, derived=derived).reset_index(drop=True)
-
-
-def _prompt_names(context: Context) -> list[str]:
-    return context.prompt_names if context.study.steering.prompts else context.prompt_names[:1]
 
 
 def _grids(context: Context, model: ModelPin) -> dict[Site, Grid]:
