@@ -9,7 +9,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from familiar.analysis.method import Method
-from familiar.analysis.stats import auroc_interval, fit_probe, folds, logistic, ngram_scores, splitting, sweep_probe
+from familiar.analysis.stats import (
+    auroc_interval,
+    fit_probe,
+    folds,
+    logistic,
+    ngram_scores,
+    out_of_fold,
+    splitting,
+    sweep_probe,
+)
 from familiar.harness.entities.spelling import ngram_model
 from support.captures import random_names
 
@@ -117,6 +126,7 @@ def test_in_sample_selection_takes_the_best_folded_layer(layers):
     fold = folds(names, labels, IN_SAMPLE)
     areas = np.array([roc_auc_score(labels, plain_out_of_fold(layer, labels, fold)) for layer in stack])
     assert sweep.curve == pytest.approx(areas)
+    assert out_of_fold(stack[0], labels, fold) == pytest.approx(plain_out_of_fold(stack[0], labels, fold), abs=1e-3)
     folded = np.maximum(areas, 1 - areas)
     assert (sweep.layer, sweep.auroc) == pytest.approx((folded.argmax(), folded.max()))
 
