@@ -1,7 +1,6 @@
-"""The manual's examples and links. Those that need a finished run are in tests/jobs/test_run.py."""
+"""The manual's studies, commands and links. test_examples.py runs its examples."""
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -10,16 +9,10 @@ import typer
 from familiar.jobs import load_study
 from familiar.jobs.cli import app
 from familiar.jobs.study import Study
-from support.docs import PAGES, ROOT, blocks
+from support.docs import PAGES, ROOT, blocks, commands
 
 STUDIES = [(page, text) for page in PAGES for text in blocks(page, "yaml") if text.startswith("# study.yaml")]
-COMMANDS = [
-    (page, shlex.split(line, comments=True)[1:])
-    for page in PAGES
-    for text in blocks(page, "sh")
-    for line in text.replace("\\\n", " ").splitlines()
-    if line.startswith("familiar ")
-]
+COMMANDS = [(page, words) for page in PAGES for words in commands(page)]
 
 
 @pytest.mark.parametrize(("page", "text"), STUDIES, ids=[page for page, _ in STUDIES])
