@@ -17,9 +17,9 @@ from transformers.activations import SiLUActivation
 from transformers.pytorch_utils import Conv1D
 
 _SMALLEST_WEIGHT = 1 << 16  # below this, the call into oneDNN costs more than it saves
-_LARGE_WEIGHT = 1 << 23  # above this, trials are fewer and smaller, to keep them short
 _TYPICAL_ROWS = 256
-_TRIAL_ROWS, _BOUNDS = (8, 96, 512), (32, 256)  # each trial decides for the numbers of rows between its bounds
+_TRIAL_ROWS, _BOUNDS = (8, 96, 512, 2048), (32, 256, 1024)  # each trial decides for the rows between its bounds
+_LONGEST_TRIAL = 1 << 31  # multiplications; a large weight is tried on fewer rows
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
@@ -71,19 +71,19 @@ def _weight(module: Any) -> Tensor:
 
 @torch.inference_mode()
 def _gains_from_prepacking(module: Any) -> list[bool]:
-    """For each of `_TRIAL_ROWS`. It counts processor time, since other processes are starting while a model loads."""
+    """For each of `_TRIAL_ROWS`. It counts this thread's time, since other processes start while a model loads."""
     contenders = (module.forward, prepacked(module))
-    large = module.weight.numel() > _LARGE_WEIGHT
+    most = max(_TRIAL_ROWS[1], _LONGEST_TRIAL // module.weight.numel())
 
     @cache
     def gains(rows: int) -> bool:
         inputs = torch.ones(rows, _weight(module).shape[1])
-        timers = [timeit.Timer(partial(each, inputs), timer=time.process_time) for each in contenders]
-        rounds = [[timer.timeit(1) for timer in timers] for _ in range(2 if large else 4)]
+        timers = [timeit.Timer(partial(each, inputs), timer=time.thread_time) for each in contenders]
+        rounds = [[timer.timeit(1) for timer in timers] for _ in range(4)]
         default, onednn = map(min, zip(*rounds, strict=True))
         return onednn < 0.95 * default
 
-    return [gains(min(rows, _TRIAL_ROWS[1]) if large else rows) for rows in _TRIAL_ROWS]
+    return [gains(min(rows, most)) for rows in _TRIAL_ROWS]
 
 
 def _by_rows(products: list[Callable[[Tensor], Tensor]], inputs: Tensor) -> Tensor:
