@@ -64,7 +64,7 @@ async def measure(context: "Context", model: ModelPin) -> Result:
 
     settings = context.study.behaviour
     entities = eval_subset(context)
-    prompts = settings.prompts or context.prompt_names[:1]
+    prompts = context.listed_prompts
     for prompt in prompts:
         expect_answers(context, entities, prompt)
     asked = await together(*map(ask, prompts))

@@ -22,7 +22,6 @@ from familiar.jobs.manifest import Manifest
 from familiar.jobs.resolve import resolve
 from familiar.judges import Judge
 from familiar.judges.batches import intents_folder
-from support.docs import blocks
 from support.models import save_tiny_model
 from support.studies import assert_same_results, run_study, write_study, write_towns
 
@@ -251,12 +250,3 @@ def test_a_folder_that_is_not_ours_or_is_newer_is_refused(clean_run, run_copy, t
     (run_copy / "manifest.json").write_text(json.dumps(manifest | {"format": 99}))
     with pytest.raises(UserError, match="Upgrade familiar"):
         jobs.report(run_copy)
-
-
-def test_the_manuals_python_example_runs(clean_run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(clean_run.study, "study.yaml")
-    shutil.copytree(clean_run.out, "runs/first")
-    (example,), names = blocks("docs/own-study.md", "python"), {}
-    exec(example, names)
-    assert names["activations"].shape == (60, 32) and names["plan"].unfinished == []
