@@ -14,12 +14,23 @@ import pandas as pd
 from familiar.analysis.gating.validity import likelihood_ratio
 from familiar.analysis.magnitude.signals import sign
 from familiar.analysis.method import Method
-from familiar.analysis.stats import UNKNOWN, Estimate, auroc_difference, auroc_interval, folds, out_of_fold, ranks
+from familiar.analysis.stats import (
+    UNKNOWN,
+    Estimate,
+    auroc_difference,
+    auroc_difference_by_score,
+    auroc_interval,
+    folds,
+    out_of_fold,
+    ranks,
+)
 from familiar.harness.keys import seed_from
 
 RESAMPLES = 2000
 LEAST_REPORTED, LEAST_CALIBRATING = 10, 2
 """Groups needed in each class. Below that, a bootstrap interval can shrink to a point by luck."""
+MANY_GROUPS = 100
+"""With fewer in a class, the bootstrap interval of a difference is too narrow where the AUROCs are high."""
 
 TESTS = {
     "K_non_inferior": "K is no worse than entropy",
@@ -85,6 +96,14 @@ class Contrast:
     def difference(self, first: np.ndarray, second: np.ndarray) -> Estimate:
         return auroc_difference(self.positive, first, second, **self._resampling)
 
+    def cautious_difference(self, first: np.ndarray, second: np.ndarray) -> Estimate:
+        """`difference`, with its interval widened to hold the score interval too where groups are few."""
+        found = self.difference(first, second)
+        if self.rows["group"].groupby(self.positive).nunique().min() >= MANY_GROUPS:
+            return found
+        by_score = auroc_difference_by_score(self.positive, first, second)
+        return found._replace(low=min(found.low, by_score.low), high=max(found.high, by_score.high))
+
     def p_above_chance(self, scores: np.ndarray) -> float:
         """One-sided and exact, by shuffling: groups of one size trade their labels, and so do a group's rows.
 
@@ -124,7 +143,7 @@ def examine_k(contrast: Contrast) -> Findings:
     gains = [contrast.difference(combined, part) for part in (k, confidence, entropy)]
     value, low, high, n = areas["K"]
     return areas, {
-        "K_non_inferior": (contrast.difference(k, confidence), np.nan),
+        "K_non_inferior": (contrast.cautious_difference(k, confidence), np.nan),
         "K_above_chance": (Estimate(value - 0.5, low - 0.5, high - 0.5, n), contrast.p_above_chance(k)),
         "K_beyond_entropy": (UNKNOWN, contrast.p_adding(k, entropy[:, None])),
         "K_beyond_surface": (UNKNOWN, contrast.p_adding(k, lengths)),

@@ -35,6 +35,7 @@ from familiar.analysis.stats.resampling import (
     ratio_interval,
     spearman_interval,
 )
+from familiar.analysis.stats.score_intervals import auroc_difference_by_score
 from familiar.analysis.stats.spelling import ngram_scores
 from familiar.analysis.stats.splitting import folds, splits, subset
 
@@ -55,6 +56,7 @@ __all__ = [
     "Read",
     "auroc",
     "auroc_difference",
+    "auroc_difference_by_score",
     "auroc_interval",
     "aurocs",
     "bootstrap",

@@ -123,6 +123,21 @@ def test_error_rates_of_the_verdicts(k_auroc, exact, at_most):
     assert all(counts[name] <= binom.ppf(0.999, trials, rate) for name, rate in at_most.items())
 
 
+@pytest.mark.parametrize(("triplets", "trials"), [(10, 200), pytest.param(46, 1000, marks=pytest.mark.slow)])
+def test_non_inferiority_keeps_its_level_on_few_triplets_with_high_aurocs(triplets, trials):
+    rows = pd.DataFrame({"group": np.repeat(np.arange(triplets), 3)})
+    contrast = Contrast(rows, np.arange(len(rows)) % 3 == 0, 1, Method(), "")
+    by_bootstrap = by_both = 0
+    for shared, own in np.random.default_rng(0).normal(size=(trials, 2, len(rows))):
+        confidence = shift(0.95) * contrast.positive + shared
+        k = shift(0.92) * contrast.positive + 0.85 * shared + np.sqrt(1 - 0.85**2) * own
+        if contrast.difference(k, confidence).low > -0.03:
+            by_bootstrap += 1
+            by_both += contrast.cautious_difference(k, confidence).low > -0.03
+    print(f"By the bootstrap alone {by_bootstrap / trials:.1%}, and by both {by_both / trials:.1%}")
+    assert by_both <= 0.025 * trials < by_bootstrap
+
+
 def test_real_signals_pass_whichever_way_they_point():
     items = simulate(0, k_auroc=0.5, triplets=300)
     items["K"] -= 1.6 * (items["role"] == "answerable")

@@ -41,9 +41,7 @@ def test_a_saved_model_gives_the_results_of_the_one_in_memory(tmp_path, family):
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_prepacked_weights_give_the_same_results(tmp_path, family, monkeypatch):
     packed = []
-    monkeypatch.setattr(
-        cpu, "_gains_from_prepacking", lambda module: packed.append(module) or [True, False, True, False]
-    )
+    monkeypatch.setattr(cpu, "_gains_from_prepacking", lambda module: packed.append(module) or [True, False] * 2)
     wide = {"hidden_size": 256, "num_hidden_layers": 2, "initializer_range": 0.02}
     engine = load_engine(pin_of(save_tiny_model(tmp_path, family, **wide)))
     assert_same_results(engine, tiny_model(family, **wide), width=256)
