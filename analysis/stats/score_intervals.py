@@ -16,7 +16,7 @@ def auroc_difference_by_score(positive: np.ndarray, first: np.ndarray, second: n
     scores, sizes = np.array([first, second]), (int(positive.sum()), int((~positive).sum()))
     # DeLong's placements, [2, rows of the class]: the share of the other class that each row outscores.
     placements = [(ranks(scores)[:, own] - ranks(scores[:, own])) / (~own).sum() for own in (positive, ~positive)]
-    covariance = sum(np.cov(own) / size for own, size in zip(placements, sizes, strict=True))
+    covariance = np.sum([np.cov(own) / own.shape[1] for own in placements], axis=0)
     spread = np.sqrt(np.prod(np.diag(covariance)))
     correlation = covariance[0, 1] / spread if spread > 1e-12 else 0.0  # a perfect score shows none
 

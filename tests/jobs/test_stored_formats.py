@@ -1,7 +1,8 @@
 """What users stored with a release must open whole in every later one.
 
 `format-1.zip` holds a run folder and a gate bundle as release 0.1.0 wrote them, for a tiny random model, less the
-analyses and figures that any release makes anew. Never make it again: add another for a new format.
+analyses and figures that any release makes anew. `gate-format-2.zip` holds the gate that 0.2.0 exported from that run.
+Never make either again: add another for a new format.
 """
 
 import shutil
@@ -32,7 +33,10 @@ def test_a_run_folder_gives_its_results_again_without_its_model_or_files(stored,
     assert jobs.load_activations(stored / "run", "tiny", 4).values.shape == (60, 32)
 
 
-def test_a_gate_bundle_opens(stored):
-    bundle = Bundle.load(stored / "gate")
+@pytest.mark.parametrize(("archive", "version"), [("format-1.zip", 1), ("gate-format-2.zip", 2)])
+def test_a_gate_bundle_opens(tmp_path, archive, version):
+    shutil.unpack_archive(Path(__file__).with_name(archive), tmp_path)
+    bundle = Bundle.load(tmp_path / "gate")
+    assert bundle.format == version
     assert bundle.card.prompts(["Oslo"], ["entities"])[0].text == "Where is Oslo?"
     assert bundle.guarantee.rows == 14 and 0 < bundle.guarantee.guaranteed_error <= 0.99
