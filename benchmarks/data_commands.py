@@ -96,7 +96,7 @@ def time_judging(table: pd.DataFrame, folder: Path) -> None:
     )
     out, size = folder / "out", f"{len(table) * SAMPLES:,}"
     timed("run", study, "--out", out, "--no-judge")
-    show("`judge`, gold", size, timed("judge", out, "--judge", "gold")[0])
+    show("`judge`, gold, which the run has graded already", size, timed("judge", out, "--judge", "gold")[0])
     with JudgeServer() as server:
         command = ("judge", out, "--judge", "openai/grader", "--base-url", server.base_url(), "--share", 0.5)
         seconds, calls = timed(*command)[0], server.calls
