@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from familiar.harness.cluster import Resources
-from familiar.harness.items import MODEL_STAGES
+from familiar.harness.items import MODEL_STAGES, Item
 from familiar.harness.pins import ModelPin
 from familiar.harness.rows import Capture, Generate, Prompt, Row
 from familiar.harness.store import Folder
@@ -68,14 +68,15 @@ def plan(study: StudyLike, out: Location, *, resources: Resources | None = None)
     calling = {cost.judge for cost in costs}
     warnings += [why for judge in manifest.judges if judge.name in calling and (why := missing_key(judge))]
     unfinished: list[str] = list(dict.fromkeys(name for name, _ in sweep.unfinished if name in settings.experiments))
-    return Plan(_work(sweep), costs, describe_changes(previous, manifest) if previous else [], unfinished, warnings)
+    changes = describe_changes(previous, manifest) if previous else []
+    return Plan(_work(sweep, missing, further_calls), costs, changes, unfinished, warnings)
 
 
-def _work(sweep: Sweep) -> list[Work]:
+def _work(sweep: Sweep, uncached: Sequence[Item], further_calls: int) -> list[Work]:
     manifest = sweep.manifest
     named = Counter((item.stage, item.owner_name) for item in sweep.planner.items.values())
     missing: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
-    for item in sweep.planner.uncached():
+    for item in uncached:
         missing[item.stage, item.owner_name].append(item.work)
 
     def count(stage: str, owner: str, more: int = 0, tokens_each: float = 0, bytes_each: float = 0) -> Work:
@@ -95,7 +96,7 @@ def _work(sweep: Sweep) -> list[Work]:
                 typical = _typical_item(manifest, pin, stage, missing[stage, name], prompt_tokens)
                 work.append(count(stage, name, further.get(stage, 0), *typical))
     work += [count("judge", judge.name) for judge in manifest.judges if named["judge", judge.name]]
-    if further_calls := sweep.still_to_name().get("judge"):
+    if further_calls:
         work.append(count("judge", "all judges", further_calls))
     return work
 

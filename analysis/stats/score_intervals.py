@@ -14,8 +14,9 @@ _GRID = np.linspace(0, 1, 10_001)
 def auroc_difference_by_score(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> Estimate:
     """AUROC of `first` less that of `second`. Both are finite, and each class has two rows or more."""
     scores, sizes = np.array([first, second]), (int(positive.sum()), int((~positive).sum()))
+    ranked = ranks(scores)
     # DeLong's placements, [2, rows of the class]: the share of the other class that each row outscores.
-    placements = [(ranks(scores)[:, own] - ranks(scores[:, own])) / (~own).sum() for own in (positive, ~positive)]
+    placements = [(ranked[:, own] - ranks(scores[:, own])) / (~own).sum() for own in (positive, ~positive)]
     covariance = np.sum([np.cov(own) / own.shape[1] for own in placements], axis=0)
     spread = np.sqrt(np.prod(np.diag(covariance)))
     correlation = covariance[0, 1] / spread if spread > 1e-12 else 0.0  # a perfect score shows none

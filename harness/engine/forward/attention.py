@@ -34,7 +34,6 @@ class Tile:
         """`sequences` [runs], `positions` [runs, queries]; `stages` are those of the queries and of the keys."""
         last = positions.max(axis=1, keepdims=True)
         keys = np.minimum(np.arange(-(-(last.max() + 1) // _ALIGNMENT) * _ALIGNMENT), last)
-        self.size = positions.size
         self._runs, self._run_length = positions.shape
         self._queries = Staged(layout.places(stages[0], sequences[:, None], positions).ravel())
         self._keys = Staged(layout.slots(stages[1], sequences[:, None], keys))
@@ -130,15 +129,15 @@ class AttentionPlan:
         counts = np.diff(firsts, append=len(wanted))
         lengths = positions[firsts + counts - 1] + 1
 
-        self._tiles = []
-        outputs, self._size = np.zeros(len(packing), dtype=np.int64), 0
+        self._tiles: list[Tile] = []
+        self._sizes: list[int] = []
+        outputs = np.zeros(len(packing), dtype=np.int64)
         for runs in _alike_runs(counts, lengths, device):
             tokens = firsts[runs, None] + np.minimum(np.arange(counts[runs].max()), counts[runs, None] - 1)
             self._tiles.append(Tile(layout, stages, owners[firsts[runs]], positions[tokens]))
-            outputs[wanted[tokens.ravel()]] = self._size + np.arange(tokens.size)
-            self._size += tokens.size
-        in_order = self._size == len(packing) and (outputs == np.arange(self._size)).all()
-        self._outputs = None if in_order else Staged(outputs)
+            outputs[wanted[tokens.ravel()]] = sum(self._sizes) + np.arange(tokens.size)
+            self._sizes.append(tokens.size)
+        self._outputs = None if np.array_equal(outputs, np.arange(sum(self._sizes))) else Staged(outputs)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring) -> Tensor:
         """Queries [tokens, heads, d] and cached [slots, key heads, d] give [tokens, heads, d]."""
@@ -146,10 +145,10 @@ class AttentionPlan:
         if len(self._tiles) == 1:
             joined = self._tiles[0].attend(queries, keys, values, scoring).reshape(-1, heads, width)
         else:
-            joined, filled = queries.new_empty(self._size, heads, width), 0
-            for tile in self._tiles:  # one copy both unfolds a tile's output and joins it to the others
+            joined = queries.new_empty(sum(self._sizes), heads, width)
+            for tile, part in zip(self._tiles, joined.split(self._sizes), strict=True):
                 output = tile.attend(queries, keys, values, scoring)
-                joined[filled : (filled := filled + tile.size)].view(output.shape).copy_(output)
+                part.view(output.shape).copy_(output)  # one copy both unfolds it and joins it to the others
         return joined if self._outputs is None else self._outputs.select(joined)
 
 
